@@ -1,0 +1,1 @@
+"""Command-line wiring. Heavy imports stay inside the commands, so that start-up is quick."""

@@ -1,0 +1,52 @@
+"""The `stream-ad` entry point: its commands, its logging and how a mistake is reported."""
+
+import logging
+import sys
+from importlib.metadata import entry_points
+from typing import NoReturn
+
+import click
+
+from stream_ad.cli.lazy import LazyGroup
+from stream_ad.errors import UserError
+
+COMMANDS = {
+    "scan": "stream_ad.cli.scan:scan",
+    "inspect": "stream_ad.cli.inspect:inspect",
+    "train": "stream_ad.cli.train:train",
+    "run": "stream_ad.cli.run:run",
+    "bridge": "stream_ad.cli.bridge:bridge",
+    "queue": "stream_ad.cli.queue:queue",
+    "label": "stream_ad.cli.feedback:label",
+    "accept": "stream_ad.cli.feedback:accept",
+    "shelve": "stream_ad.cli.feedback:shelve",
+} | {entry.name: entry.value for entry in entry_points(group="stream_ad.commands")}
+
+
+@click.group(cls=LazyGroup, targets=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="stream-ad")
+def cli() -> None:
+    """Streaming anomaly detection for power-grid telemetry."""
+
+
+def _refuse(message: str) -> NoReturn:
+    click.echo(f"stream-ad: {' '.join(message.split())}", err=True)
+    sys.exit(2)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    for package in ("stream_ad", "replay"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        sys.exit(cli(prog_name="stream-ad", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.ClickException as error:
+        _refuse(f"{error.format_message()} (see --help)")
+    except UserError as error:
+        _refuse(str(error))
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        _refuse(f"{error.filename}: {error.strerror}; check the path")
+    except click.Abort:
+        sys.exit(130)

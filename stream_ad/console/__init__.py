@@ -1,0 +1,1 @@
+"""The analyst's page, its API and the offline report."""

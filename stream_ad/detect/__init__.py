@@ -1,0 +1,1 @@
+"""The detector stage: frames in, episodes out, no I/O."""

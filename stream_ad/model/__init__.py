@@ -1,0 +1,1 @@
+"""The encoder-decoder-encoder ensemble, its training and its bundle on disk."""

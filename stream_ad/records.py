@@ -1,0 +1,199 @@
+"""The types that cross layers."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+Priority = Literal["alert", "review"]
+Kind = Literal["disturbance", "oscillation", "tampering", "data-quality", "unexplained"]
+State = Literal["open", "closed"]
+Judgement = Literal["anomaly", "normal", "unsure"]
+
+
+class Layout(NamedTuple):
+    """The names of a source's numeric channels and of its text channels."""
+
+    channels: tuple[str, ...]
+    text_channels: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Frame:
+    """Consecutive records of one source, in the order they came, as columns."""
+
+    source: str
+    layout: Layout
+    times: Floats  # (records,) Unix seconds, or the input's own relative clock
+    values: Floats  # (records, channels); NaN where missing
+    text: NDArray[np.object_] | None = None  # (records, text channels) of str; "" where missing
+    stat: Ints | None = None  # (records,) C37.118 status words
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def take(self, rows: slice | Ints | Flags) -> "Frame":
+        return Frame(
+            self.source,
+            self.layout,
+            self.times[rows],
+            self.values[rows],
+            None if self.text is None else self.text[rows],
+            None if self.stat is None else self.stat[rows],
+        )
+
+
+class Trace(Struct, frozen=True):
+    """What one channel did around an onset, and what was expected of it."""
+
+    source: str
+    channel: str
+    unit: str
+    times: list[float]
+    observed: list[float | None]
+    expected: list[float | None]
+
+
+class ScoreTrace(Struct, frozen=True):
+    """A source's window scores around an onset, with the candidate cut and the alert limit."""
+
+    times: list[float]
+    score: list[float]
+    threshold: float
+    limit: float
+
+
+class Episode(Struct, frozen=True, kw_only=True, tag="episode"):
+    """One stretch of one source that the detector found unusual. A higher revision replaces a lower."""
+
+    id: str
+    revision: int
+    source: str
+    priority: Priority  # "review" is a candidate for the desk's pool; it arrives once, already closed
+    kind: Kind
+    state: State
+    start: float
+    raised: float
+    end: float
+    channels: list[str]
+    severity: float  # peak score over the source's alert limit
+    summary: str
+    model: str
+    frequency_hz: float | None = None
+    evidence: list[Trace] = []
+    scores: ScoreTrace | None = None
+    space: str = ""  # vectors are comparable only within one space; data quality has none
+    vector: list[float] = []
+
+
+class Item(Struct, frozen=True, kw_only=True):
+    """What the analyst sees on the queue. A higher revision replaces a lower."""
+
+    format: int = 1
+    id: str
+    revision: int
+    episodes: list[str]
+    merged_into: str | None = None
+    priority: Priority
+    kind: Kind
+    state: State
+    start: float
+    raised: float
+    end: float
+    sources: list[str]
+    channels: list[str]
+    severity: float
+    frequency_hz: float | None = None
+    summary: str
+    evidence: list[Trace] = []
+    scores: ScoreTrace | None = None
+    model: str
+    verdict: Judgement | None = None
+    verdict_by: str = ""
+    note: str = ""
+    reason: str = ""  # why it is on the queue, in a sentence
+    similar: list[str] = []  # ids of like items that have a verdict, nearest first
+    repeats: int = 0  # later look-alikes that were demoted because this one was dismissed
+    acknowledged_by: str | None = None
+    accepted: bool = False
+
+
+class Verdict(Struct, frozen=True, kw_only=True, tag="verdict"):
+    """An analyst's answer. The last one counts; `None` takes the earlier ones back."""
+
+    id: str
+    verdict: Judgement | None
+    by: str = ""
+    note: str = ""
+
+
+class Acknowledge(Struct, frozen=True, kw_only=True, tag="acknowledge"):
+    """Someone has seen an item and owns it."""
+
+    id: str
+    by: str = ""
+
+
+class Accept(Struct, frozen=True, kw_only=True, tag="accept"):
+    """Take the level that an item's sources have now as normal, or take that back."""
+
+    id: str
+    episodes: list[str]
+    sources: list[str]
+    undo: bool = False
+    by: str = ""
+
+
+class Shelve(Struct, frozen=True, kw_only=True, tag="shelve"):
+    """Maintenance from the source's newest record on: no items, no learning. An empty span ends it."""
+
+    source: str
+    seconds: float = 0.0
+    rows: int = 0
+    by: str = ""
+
+
+Act = Accept | Shelve
+Feedback = Verdict | Acknowledge | Accept | Shelve
+
+
+class SourceStatus(Struct, frozen=True, kw_only=True):
+    """One line of the fleet view."""
+
+    source: str
+    state: Literal["learning", "scoring", "silent", "shelved"]
+    detail: str = ""  # why it is not scoring, or how far its baseline is
+    channels: int
+    rate_hz: float | None
+    completeness: float  # share of recent values that arrived and were usable
+    time: float | None  # of its newest record
+    score: float | None
+    threshold: float | None
+    limit: float | None
+    alerting: bool
+    drifting: bool
+    model: str
+
+
+class DeskStatus(Struct, frozen=True, kw_only=True):
+    """The review budget, and what the verdicts have done."""
+
+    budget_per_hour: float
+    budget_left: int
+    pool: int
+    open_items: int
+    verdicts: int
+    demoted: int
+
+
+def episode_id(source: str, onset: float, cause: str = "") -> str:
+    """The same data gives the same id, so that a replay repeats ids and the desk can drop repeats."""
+    return hashlib.blake2b(f"{source}\0{onset:.3f}\0{cause}".encode(), digest_size=6).hexdigest()

@@ -1,0 +1,1 @@
+"""The two stages wrapped in Kafka, with checkpoints and metrics."""

@@ -1,0 +1,1 @@
+"""Messages, files and C37.118 streams in; columnar frames out."""

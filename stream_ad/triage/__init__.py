@@ -1,0 +1,1 @@
+"""The desk stage: episodes and verdicts in, queue items out, no I/O."""
