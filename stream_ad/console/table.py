@@ -1,0 +1,86 @@
+"""Queue items in a terminal or a pipe."""
+
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+import click
+from msgspec import json
+
+from stream_ad.records import Item
+
+# Smaller times count from the start of a recording, in seconds or rows; larger ones are past the year 9999.
+UNIX_TIMES = (1e8, 2.5e11)
+HEADINGS = ["ID", "PRIORITY", "KIND", "STATE", "START", "LASTED", "SEVERITY", "VERDICT", "SOURCES"]
+RIGHT_ALIGNED = {"LASTED", "SEVERITY"}
+NAME_WIDTH = 32
+# Characters that would move the cursor, break a line or reverse the text around them.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def _harmless(text: str) -> str:
+    """The escapes are JSON's, so a line of JSON keeps its meaning."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def _when(item: Item) -> tuple[str, str]:
+    lasted = item.end - item.start
+    if not UNIX_TIMES[0] <= item.start < UNIX_TIMES[1]:
+        return f"{round(item.start, 2):.12g}", f"{round(lasted, 1):.12g}"
+    size, unit = next((s for s in ((86400, "d"), (3600, "h"), (60, "min")) if lasted >= 2 * s[0]), (1, "s"))
+    start = datetime.fromtimestamp(item.start, UTC)
+    return f"{start:%Y-%m-%d %H:%M:%S}.{start.microsecond // 100_000}Z", f"{lasted / size:.1f} {unit}"
+
+
+def _cells(item: Item) -> list[str]:
+    first = _harmless("".join(item.sources[:1]))
+    if len(first) > NAME_WIDTH:
+        first = first[: NAME_WIDTH - 3] + "..."
+    others = f" +{len(item.sources) - 1}" if len(item.sources) > 1 else ""
+    return [
+        _harmless(item.id),
+        item.priority,
+        item.kind,
+        item.state,
+        *_when(item),
+        f"{item.severity:.1f}" if item.severity < 1e6 else f"{item.severity:.0e}",
+        item.verdict or "-",
+        first + others,
+    ]
+
+
+def _print_table(items: list[Item]) -> None:
+    rows = [_cells(item) for item in items]
+    widths = [max(map(len, column)) for column in zip(HEADINGS, *rows, strict=True)]
+
+    def aligned(cells: list[str]) -> str:
+        return "  ".join(
+            cell.rjust(width) if heading in RIGHT_ALIGNED else cell.ljust(width)
+            for heading, cell, width in zip(HEADINGS, cells, widths, strict=True)
+        )
+
+    if not sys.stdout.isatty():  # one line an item, for grep and sort
+        click.echo(f"{aligned(HEADINGS)}  SUMMARY")
+        for item, cells in zip(items, rows, strict=True):
+            click.echo(f"{aligned(cells)}  {_harmless(item.summary)}")
+        return
+    wrapper = textwrap.TextWrapper(shutil.get_terminal_size().columns, "    ", "    ")
+    click.secho(aligned(HEADINGS).rstrip(), dim=True)
+    for item, cells in zip(items, rows, strict=True):
+        click.secho(aligned(cells).rstrip(), bold=True, fg="red" if item.priority == "alert" else None)
+        click.echo(wrapper.fill(_harmless(item.summary)))
+
+
+def print_items(items: Iterable[Item], as_json: bool) -> None:
+    """JSON Lines in the order given, or a table with alerts first. Absorbed items are left out."""
+    shown = (item for item in items if item.merged_into is None)
+    if as_json:
+        for item in shown:
+            click.echo(_harmless(json.encode(item).decode()).encode())
+    elif ordered := sorted(shown, key=lambda item: (item.priority != "alert", item.start)):
+        _print_table(ordered)
+    else:
+        click.echo("No items.")
