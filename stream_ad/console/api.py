@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, TypeVar
 
-from msgspec import DecodeError, Meta, Struct, json
+from msgspec import DecodeError, Meta, Struct, json, structs
 from prometheus_client import REGISTRY
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
@@ -77,8 +77,8 @@ async def _read(request: Request, shape: type[Body]) -> Body:
 class QueueApi:
     """Reads come from the board. Acts go to `submit`, and show once the desk has answered."""
 
-    def __init__(self, board: Board, submit: Callable[[Feedback], None]) -> None:
-        self._board, self._submit = board, submit
+    def __init__(self, board: Board, submit: Callable[[Feedback], None], ready: Callable[[], bool]) -> None:
+        self._board, self._submit, self._ready = board, submit, ready
 
     async def page(self, request: Request) -> Response:
         return HTMLResponse(render_page())
@@ -103,7 +103,8 @@ class QueueApi:
             cursor = int(query.get("cursor", 0))
         except ValueError as error:
             raise HTTPException(400, "the cursor is not a whole number") from error
-        return _json(self._board.changes(query.get("board", ""), cursor))
+        changes = self._board.changes(query.get("board", ""), cursor)
+        return _json(structs.asdict(changes) | {"ready": self._ready()})
 
     async def sources(self, request: Request) -> Response:
         return _json(self._board.sources())
@@ -193,7 +194,7 @@ def build_app(
 
         return Route(path, answer, methods=[method])
 
-    api = QueueApi(board, submit)
+    api = QueueApi(board, submit, ready)
     routes = [
         Route("/metrics", _metrics),
         _probe("/healthz", healthy, "stalled"),

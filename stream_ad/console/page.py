@@ -12,6 +12,17 @@ STYLES = ["vendor/uPlot.min.css", "console.css"]
 # Joined into one script, so that a saved report needs no other file. Each may use those before it.
 SCRIPTS = [
     "vendor/uPlot.iife.min.js",
+    "format.js",
+    "dom.js",
+    "store.js",
+    "list.js",
+    "chart.js",
+    "acts.js",
+    "export.js",
+    "item.js",
+    "queue.js",
+    "fleet.js",
+    "app.js",
 ]
 
 
@@ -27,6 +38,7 @@ def _allow(source: str) -> str:
 @functools.cache
 def _assets() -> dict[str, str]:
     style, script = _read(*STYLES), _read(*SCRIPTS)
+    script = f"/*\n{_read('vendor/uPlot.LICENSE')}*/\n{script}"  # a report is a copy of uPlot too
     policy = (
         f"default-src 'none'; script-src {_allow(script)}; style-src {_allow(style)}; "
         "img-src data:; connect-src 'self'; base-uri 'none'; form-action 'none'"

@@ -7,6 +7,7 @@ import pytest
 from stream_ad.console.board import Board
 from stream_ad.console.server import serve
 from stream_ad.console.settings import HttpSettings
+from tests.console.browser_support import browser, page  # noqa: F401
 
 
 @pytest.fixture

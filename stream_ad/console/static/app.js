@@ -1,0 +1,140 @@
+// The frame around the views: address, counters, theme, keys, and the poll that keeps them current.
+
+const POLL_MS = 1000;
+const views = { queue: new QueueView(), fleet: new FleetView() };
+let view = views.queue;
+let lastContact = null;
+
+function showAddress() {
+  const { selected } = view.list;
+  history.replaceState(null, "", `#${view.name}${selected === null ? "" : `/${encodeURIComponent(selected)}`}`);
+}
+
+function followAddress() {
+  const [, name, key] = location.hash.match(/^#(queue|fleet)(?:\/(.+))?$/) ?? [];
+  view = views[name ?? (live || store.items.size ? "queue" : "fleet")];
+  for (const other of Object.values(views)) {
+    byId(other.name).hidden = other !== view;
+    byId(`${other.name}-tab`).ariaCurrent = other === view ? "page" : null;
+  }
+  if (key) view.list.select(new URLSearchParams(`key=${key}`).get("key")); // tolerates a mangled escape
+  else view.refresh();
+  view.list.box.focus();
+  if (live) view.sync(false).catch(() => {}); // the poll reports a lost connection
+}
+
+function showCounters() {
+  const items = standingItems();
+  const count = (test) => items.filter(test).length;
+  const counter = (name, value, style) => fact(name, formatCount(value), value && style ? `div.${style}` : "div");
+  if (!live) {
+    const alerts = count((item) => item.priority === "alert");
+    fill(byId("counters"), counter("Alerts", alerts, "hot"), counter("Reviews", items.length - alerts), counter("Sources", store.sources.length));
+    return;
+  }
+  const { desk, sources, silent } = store.summary;
+  const unseen = count(needsAttention);
+  document.title = `${unseen ? `(${unseen}) ` : ""}stream-ad`;
+  fill(
+    byId("counters"),
+    counter("New alerts", unseen, "hot"),
+    counter("Waiting", count(isWaiting)),
+    desk && [
+      fact("Reviews left", `${desk.budget_left} of ${formatNumber(desk.budget_per_hour)}/h`),
+      counter("Candidates", desk.pool),
+      counter("Repeats demoted", desk.demoted),
+    ],
+    counter("Sources", sources),
+    silent > 0 && counter("Silent", silent, "poor"),
+  );
+}
+
+/** A queue that has stopped updating must never pass for a quiet one. */
+function showTrouble(trouble, state) {
+  withProperties(byId("banner"), { hidden: !trouble });
+  fill(byId("banner"), trouble);
+  withProperties(byId("connection"), { className: `state ${trouble ? "silent" : "scoring"}`, textContent: state });
+}
+
+async function poll() {
+  try {
+    const { changed, alerts } = await syncItems();
+    lastContact = Date.now() / 1000;
+    if (store.summary.ready) showTrouble("", "Live");
+    else showTrouble("The worker is not reading telemetry: it is starting, or waiting for Kafka.", "Waiting");
+    showCounters();
+    if (alerts.length) fill(byId("announcer"), `New alert: ${alerts[0].summary}`);
+    await view.sync(changed);
+  } catch (error) {
+    const since = lastContact ? ` since ${formatTime(lastContact)} UTC` : "";
+    showTrouble(`No contact with stream-ad${since}, so this page may be out of date. Retrying (${error.message}).`, "Offline");
+    document.title = "(offline) stream-ad";
+  }
+  setTimeout(poll, POLL_MS);
+}
+
+const darkSystem = matchMedia("(prefers-color-scheme: dark)");
+
+function applyTheme(theme) {
+  document.documentElement.dataset.theme = theme || (darkSystem.matches ? "dark" : "light");
+  for (const chart of Chart.all) chart.plot.redraw(false, true);
+}
+
+/** Presses a button only if the analyst could, so a key never acts on something out of sight. */
+const press = (...ids) => () => ids.map(byId).find((button) => button.offsetParent)?.click();
+
+const KEYS = [
+  { keys: ["j", "arrowdown"], shown: "j ↓", does: "Next", run: () => view.list.move(1), repeats: true },
+  { keys: ["k", "arrowup"], shown: "k ↑", does: "Previous", run: () => view.list.move(-1), repeats: true },
+  { keys: ["g", "home"], shown: "g Home", does: "First", run: () => view.list.move(-Infinity) },
+  { keys: ["end"], shown: "End", does: "Last", run: () => view.list.move(Infinity) },
+  ...VERDICTS.map((verdict) => ({ keys: [verdict[0]], does: `Verdict: ${verdict}`, run: press(verdict), acts: true })),
+  { keys: ["c"], does: "Write a note", run: () => byId("note").focus(), acts: true },
+  { keys: ["z"], does: "Undo", run: undo, acts: true },
+  { keys: ["x"], does: "Acknowledge an alert", run: press("acknowledge"), acts: true },
+  { keys: ["b"], does: "Accept the level as baseline", run: press("accept"), acts: true },
+  { keys: ["s"], does: "Shelve a source", run: press("shelve", "shelve-source"), acts: true },
+  { keys: ["q"], does: "Queue", run: press("queue-tab") },
+  { keys: ["f"], does: "Fleet", run: press("fleet-tab") },
+  { keys: ["/"], does: "Search", run: () => view.search.select() },
+  { keys: ["e"], does: "Export the list as CSV", run: press("export") },
+  { keys: ["t"], does: "Light or dark", run: press("theme") },
+  { keys: ["?"], does: "These keys", run: press("help") },
+].filter(({ acts }) => live || !acts);
+
+function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || document.querySelector("dialog[open]")) return;
+  if (event.target.matches("select, input:not([type=radio])")) {
+    if (event.key === "Escape" || (event.key === "Enter" && event.target.matches("input"))) view.list.box.focus();
+    return;
+  }
+  if (event.target.matches("input") && event.key.startsWith("Arrow")) return;
+  const binding = KEYS.find(({ keys }) => keys.includes(event.key.toLowerCase()));
+  if (!binding) return;
+  event.preventDefault();
+  if (binding.repeats || !event.repeat) binding.run();
+}
+
+document.body.classList.toggle("report", !live);
+applyTheme(preference("theme"));
+darkSystem.onchange = () => applyTheme(preference("theme"));
+byId("theme").onclick = () => {
+  const theme = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
+  preference("theme", theme);
+  applyTheme(theme);
+};
+byId("author").value = preference("author");
+byId("author").oninput = (event) => preference("author", event.target.value);
+byId("undo").onclick = undo;
+byId("help").onclick = () => ask(byId("help-dialog"));
+fill(byId("keys"), KEYS.map(({ keys, shown = keys[0], does }) => fact(shown.split(" ").map((key) => element("kbd", key)), does)));
+addEventListener("keydown", onKey);
+addEventListener("hashchange", followAddress);
+followAddress();
+if (live) {
+  poll();
+} else {
+  document.title = `stream-ad report: ${formatNames(store.sources.map((status) => status.source), 2)}`;
+  byId("connection").append("Report");
+  showCounters();
+}

@@ -1,0 +1,72 @@
+// Building blocks of the views. Data enters the page only as text nodes, never as markup.
+
+const byId = (id) => document.getElementById(id);
+
+/** `tag` may name classes, as in "span.muted". Children that are false, null or "" are left out. */
+function element(tag, ...children) {
+  const [name, ...classes] = tag.split(".");
+  const node = document.createElement(name);
+  node.classList.add(...classes);
+  node.append(...children.flat().filter(Boolean));
+  return node;
+}
+
+const withProperties = Object.assign;
+
+function link(view, key, tag, ...children) {
+  return withProperties(element(tag, ...children), { href: `#${view}/${encodeURIComponent(key)}` });
+}
+
+/** Leaves unchanged content alone, so that a refresh does not take away a selection or the focus. */
+function fill(parent, ...children) {
+  const fresh = element("div", ...children);
+  if (fresh.innerHTML !== parent.innerHTML) parent.replaceChildren(...fresh.childNodes);
+}
+
+const fact = (name, value, tag = "div") => element(tag, element("dt", name), element("dd", value));
+
+const section = (title, ...children) => element("section", element("h3", title), ...children);
+
+const badge = (style, text = style) => element(`span.badge.${style}`, text);
+
+const priorityBadge = (item) => badge(item.priority + (needsAttention(item) ? ".urgent" : ""), item.priority);
+
+function itemLink(item) {
+  return link(
+    "queue",
+    item.id,
+    "a.related",
+    item.verdict ? badge(item.verdict) : priorityBadge(item),
+    element("span.clip", item.summary),
+    element("time.muted", formatTime(item.start)),
+    item.note && element("q.clip", item.note),
+  );
+}
+
+let toastTimer;
+
+/** A failure stays until the next message. */
+function toast(message, { failed = false, undoable = false } = {}) {
+  const box = withProperties(byId("toast"), { hidden: false, className: failed ? "failed" : "" });
+  box.firstChild.textContent = message;
+  byId("undo").hidden = !undoable;
+  clearTimeout(toastTimer);
+  if (!failed) toastTimer = setTimeout(() => (box.hidden = true), 6000);
+}
+
+/** Resolves to whether the dialog was confirmed. */
+function ask(dialog) {
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+/** A browser may forbid storage; a preference then lasts until the page closes. */
+function preference(name, value) {
+  try {
+    if (value !== undefined) localStorage.setItem(`stream-ad.${name}`, value);
+    return localStorage.getItem(`stream-ad.${name}`) ?? "";
+  } catch {
+    return "";
+  }
+}

@@ -1,0 +1,112 @@
+// The fleet: every source's state, with the scores and items of the selected one.
+
+const STATES = ["alerting", "silent", "learning", "shelved", "scoring"]; // in the order listed
+const collator = new Intl.Collator("en", { numeric: true });
+
+const stateOf = (status) => (status.alerting && status.state === "scoring" ? "alerting" : status.state);
+const formatRate = (status) => (status.rate_hz == null ? "–" : `${formatNumber(status.rate_hz)}/s`);
+const formatShare = (share) => `${Math.floor(share * 1000 + 1e-6) / 10}%`;
+const stateBadges = (status) => [element(`span.state.${stateOf(status)}`, stateOf(status)), status.drifting && badge("review", "drift")];
+
+/** The score over the alert limit: the newest when live, and a recording's highest. */
+function scoreRatio(status) {
+  const trace = store.scores.get(status.source);
+  const score = live || !trace?.score.length ? status.score : Math.max(...trace.score);
+  return score != null && status.limit ? score / status.limit : null;
+}
+
+class FleetView {
+  name = "fleet";
+  search = byId("source-search");
+  list = new List(byId("sources"), {
+    rowHeight: 34,
+    key: (status) => status.source,
+    render: (status) => this.row(status),
+    onSelect: () => this.select(),
+  });
+  status = null;
+  chart = null;
+
+  constructor() {
+    byId("ratio-heading").append(live ? "Of limit" : "Peak");
+    byId("spark-heading").append(live ? "Recent score" : "Score over the recording");
+    this.search.oninput = () => {
+      this.list.selected = null;
+      this.refresh();
+    };
+    byId("shelve-source").onclick = () => (this.status.state === "shelved" ? unshelve(this.status.source) : shelve([this.status.source]));
+  }
+
+  select() {
+    this.refresh();
+    showAddress();
+  }
+
+  row(status) {
+    const trace = store.scores.get(status.source);
+    const drawn = trace?.times.length > 1 && (!live || status.state === "scoring");
+    return element(
+      "div.source",
+      element("b.clip", status.source),
+      element("span.line", stateBadges(status)),
+      element("span.number", formatRate(status)),
+      element(`span.number${status.completeness < 0.95 ? ".poor" : ""}`, formatShare(status.completeness)),
+      element("span.number", formatRatio(scoreRatio(status))),
+      drawn ? sparkline(trace, [trace.times[0], trace.times.at(-1)]) : element("span.clip.muted", status.detail),
+    );
+  }
+
+  refresh() {
+    const text = this.search.value.trim().toLowerCase();
+    const rank = (status) => STATES.indexOf(stateOf(status));
+    const entries = store.sources
+      .filter((status) => `${status.source}\n${stateOf(status)}`.toLowerCase().includes(text))
+      .sort((a, b) => rank(a) - rank(b) || collator.compare(a.source, b.source));
+    this.list.selected ??= entries[0]?.source ?? null;
+    this.list.show(entries, text ? "No source matches." : "No source has sent a record to this worker.");
+    const counts = STATES.map((state) => [store.sources.filter((status) => stateOf(status) === state).length, state]);
+    fill(byId("fleet-summary"), counts.filter(([count]) => count).map(([count, state]) => `${formatCount(count)} ${state}`).join(" · "));
+    this.showSource(store.sources.find((status) => status.source === this.list.selected));
+  }
+
+  showSource(status) {
+    const trace = store.scores.get(status?.source);
+    if (status?.source !== this.status?.source || !trace) {
+      this.chart?.remove();
+      this.chart = null;
+    }
+    this.status = status;
+    byId("source").hidden = !status;
+    if (!status) return;
+    const items = standingItems().filter((item) => item.sources.includes(status.source)).sort(ORDERS.newest);
+    fill(byId("source-head"), this.head(status));
+    fill(byId("source-items"), section(formatCount(items.length, "item"), items.slice(0, 50).map(itemLink)));
+    fill(byId("shelve-source").firstElementChild, status.state === "shelved" ? "Return to service" : "Shelve");
+    if (trace?.times.length > 1) {
+      this.chart ??= scoreChart(byId("source-chart"), { clock: inputClock(trace.times[0]), height: 240, group: "source" });
+      showScores(this.chart, trace, items);
+    }
+  }
+
+  head(status) {
+    return [
+      element("div.line", stateBadges(status), element("span.muted", status.detail)),
+      element("h1", status.source),
+      element(
+        "dl.facts",
+        fact("Newest record", formatTime(status.time, true)),
+        fact("Channels", formatCount(status.channels)),
+        fact("Rate", formatRate(status)),
+        fact("Complete", formatShare(status.completeness)),
+        fact("Model", status.model || "–"),
+      ),
+    ];
+  }
+
+  async sync() {
+    await syncSources();
+    this.refresh();
+    await syncScores([...new Set([this.status, ...this.list.inSight].filter(Boolean).map((status) => status.source))]);
+    this.refresh();
+  }
+}
