@@ -180,5 +180,5 @@ def test_a_long_quiet_recording_gives_a_small_report_that_keeps_its_peak(page, o
     score = [0.1] * 200_000
     score[123_457], score[5] = 2.7, float("nan")
     open_report([], [make_status()], {"bus-7": ScoreTrace(list(range(len(score))), score, 1, 3)})
-    expect(page.locator("#sources")).to_contain_text("0.9×")  # noqa: RUF001
+    expect(page.locator("#sources")).to_contain_text("0.90×")  # noqa: RUF001
     assert (tmp_path / "report.html").stat().st_size < 300_000

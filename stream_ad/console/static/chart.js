@@ -1,6 +1,6 @@
 // Charts of traces and scores, drawn by uPlot.
 
-const AXIS_FONT = "11px system-ui, sans-serif";
+const AXIS_FONT = `11px ${getComputedStyle(document.body).fontFamily}`;
 
 // Read at each drawing, so that a change of theme needs only a redraw.
 const colour = (name) => () => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
@@ -43,6 +43,7 @@ class Chart {
       width: this.figure.clientWidth,
       height,
       padding: [8, 22, 0, 0],
+      pxAlign: false,
       legend: { show: false },
       tzDate: (time) => uPlot.tzDate(new Date(time * 1000), "Etc/UTC"),
       cursor: { y: false, sync: { key: group } },

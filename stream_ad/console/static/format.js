@@ -27,7 +27,7 @@ function formatSpan(from, to) {
   return `${decimal(span / size, 1)} ${unit}`;
 }
 
-const formatRatio = (ratio) => (ratio == null ? "–" : `${formatNumber(ratio, 2)}×`);
+const formatRatio = (ratio) => (ratio == null ? "–" : `${ratio < 10 ? ratio.toFixed(ratio < 1 ? 2 : 1) : formatNumber(ratio, 2)}×`);
 
 const formatCount = (count, noun = "") =>
   count.toLocaleString("en") + (noun && ` ${noun}${count === 1 ? "" : "s"}`);

@@ -123,7 +123,9 @@ class ItemPane {
     const scores = item.scores?.times.length > 1 ? item.scores : null;
     const ends = [...evidence, ...(scores ? [scores] : [])].flatMap(({ times }) => [times[0], times.at(-1)]);
     const range = [Math.min(...ends) - item.start, Math.max(...ends) - item.start];
-    const options = { clock: onsetClock(item), height: 128, group: "item", range };
+    const room = scroller.clientHeight - byId("item-head").offsetHeight - byId("item-context").offsetHeight - 64;
+    const height = Math.max(104, Math.min(200, Math.floor(room / (evidence.length + Boolean(scores))) - 25));
+    const options = { clock: onsetClock(item), height, group: "item", range };
     this.charts = evidence.map((trace) => traceChart(box, trace, options).show(trace.times, [trace.expected, trace.observed], [item]));
     if (scores) this.charts.push(showScores(scoreChart(box, options), scores, [item]));
     box.prepend(...this.readings(item.evidence.filter((trace) => trace.times.length === 1)));

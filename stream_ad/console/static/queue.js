@@ -80,7 +80,8 @@ class QueueView {
     while (selected?.merged_into) selected = store.items.get(selected.merged_into);
     // The selected item stays listed until the analyst moves on, so that its verdict can be seen and changed.
     const entries = standing.filter((item) => item === selected || matches(item));
-    entries.sort((a, b) => ORDERS[this.filters.order.value](a, b) || (a.id < b.id ? -1 : 1));
+    const order = ORDERS[this.filters.order.value];
+    entries.sort((a, b) => order(a, b) || (a.id < b.id ? -1 : 1));
     this.matching = entries.filter(matches);
     // A link to an item that has not arrived must not put another under the analyst's keys.
     if (list.selected === null) selected = entries[0];
