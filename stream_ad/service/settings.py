@@ -1,0 +1,111 @@
+"""How to reach Kafka, what the topics are called, and how a worker runs."""
+
+import re
+from dataclasses import MISSING, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from stream_ad.errors import UserError
+from stream_ad.settings import setting
+
+_TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,230}")
+_ADDRESS = re.compile(r"(?:\[[\w:.%]+\]|[\w.-]+)(?::(\d{1,5}))?", re.ASCII)
+
+
+class Topics(NamedTuple):
+    telemetry: str
+    queue: str
+    verdicts: str
+    dead_letters: str
+    acts: str
+    episodes: str
+    fleet: str
+    checkpoints: str
+    detector_state: str
+    desk_state: str
+
+
+@dataclass(frozen=True, repr=False)  # a repr would show the secrets
+class KafkaSettings:
+    bootstrap: str = setting(MISSING, "Kafka brokers, separated by commas.", metavar="HOST:PORT")
+    prefix: str = setting("stream-ad", "Prefix of the topics, and the name of the consumer group.")
+    renamed_topics: tuple[str, ...] = setting(
+        (), "Rename a topic, as in telemetry=pmu.raw. Repeatable.", flag="topic", metavar="TOPIC=NAME"
+    )
+    partitions: int = setting(1, "Partitions of the telemetry topic, if it has to be created.")
+    tls: bool = setting(False, "Connect with TLS. Any --tls-* file implies it.")
+    tls_ca: Path | None = setting(None, "PEM file of the authorities to trust, instead of the system's.")
+    tls_cert: Path | None = setting(None, "PEM certificate of this client, for mutual TLS.")
+    tls_key: Path | None = setting(None, "PEM key of that certificate.")
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = setting(
+        None, "Sign in with SASL. The password is STREAM_AD_SASL_PASSWORD, or in --sasl-password-file."
+    )
+    sasl_username: str = setting("", "User name for SASL.")
+    sasl_password_file: Path | None = setting(None, "File that holds the SASL password.")
+    client_options: tuple[str, ...] = setting(
+        (), "Any other kafka-python setting. Repeatable.", flag="kafka-option", metavar="NAME=VALUE"
+    )
+
+    def __post_init__(self) -> None:
+        for address in self.brokers:
+            match = _ADDRESS.fullmatch(address)
+            if not match or int(match[1] or 0) > 65535:
+                raise UserError(f"--bootstrap {address!r} is not an address: write HOST:PORT")
+        for name in (self.prefix, *self.topics):
+            if not _TOPIC_NAME.fullmatch(name):
+                raise UserError(f"{name!r} cannot name a topic: use letters, digits, '.', '_' and '-'")
+        if len(set(self.topics)) < len(self.topics):
+            raise UserError("--topic gives two topics the same name: each needs its own")
+        if self.partitions < 1:
+            raise UserError("--partitions must be at least 1")
+        if bool(self.sasl_mechanism) != bool(self.sasl_username):
+            raise UserError("SASL needs both --sasl-mechanism and --sasl-username")
+        if self.tls_key and not self.tls_cert:
+            raise UserError("--tls-key needs its certificate: add --tls-cert")
+
+    @property
+    def brokers(self) -> list[str]:
+        return [address.strip() for address in self.bootstrap.split(",")]
+
+    @cached_property
+    def topics(self) -> Topics:
+        roles = [field.replace("_", "-") for field in Topics._fields]
+        names = {role: f"{self.prefix}.{role}" for role in roles}
+        for rename in self.renamed_topics:
+            role, _, name = rename.partition("=")
+            if role not in names:
+                raise UserError(f"--topic {rename!r}: write TOPIC=NAME, with one of {', '.join(roles)}")
+            names[role] = name
+        return Topics(*names.values())
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    role: Literal["all", "detector", "desk"] = setting("all", "Which stages this worker may run.")
+    session_timeout_s: float = setting(
+        10.0,
+        "Seconds until other workers take over from one that died.",
+        flag="session-timeout",
+        metavar="SECONDS",
+    )
+    checkpoint_s: float = setting(
+        30.0,
+        "Seconds between checkpoints, and so the most input that is read again after a crash.",
+        flag="checkpoint-interval",
+        metavar="SECONDS",
+    )
+    batch_wait_s: float = setting(
+        0.1,
+        "Seconds that records may wait to be scored together. Longer costs less CPU.",
+        flag="batch-wait",
+        metavar="SECONDS",
+    )
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.session_timeout_s <= 300:
+            raise UserError("--session-timeout must be between 1 and 300 seconds")
+        if not self.checkpoint_s > 0:
+            raise UserError("--checkpoint-interval must be more than 0 seconds")
+        if not 0.001 <= self.batch_wait_s <= 2:
+            raise UserError("--batch-wait must be between 0.001 and 2 seconds")
