@@ -17,7 +17,8 @@ from stream_ad.records import Floats, Frame, Layout, Singles
 HELD_OUT_SHARE = 0.2
 MAX_HELD_OUT = 5000
 # Of the latent error, the reconstruction error and the distance to the nearest remembered row.
-SHARES = np.array([0.1, 0.2, 0.7])
+SHARES = np.array([0.25, 0.15, 0.6])
+LIMIT_MARGIN = 1.5
 _PASS_ROWS = 4096
 
 
@@ -118,7 +119,5 @@ class RowModel:
 
 
 def _limit(scores: Floats) -> float:
-    """The score that about one normal row in 10,000 passes, taking the top tenth's tail as exponential."""
-    cut = np.quantile(scores, 0.9)
-    excess = scores[scores >= cut].mean() - cut
-    return float(max(cut + excess * np.log(1000), 1.5 * cut, 1.0))
+    """Well above nearly all held-out rows, and above 0 even if those are all alike."""
+    return LIMIT_MARGIN * max(float(np.quantile(scores, 0.999)), 1.0)
