@@ -1,0 +1,1 @@
+"""IEEE C37.118.2: its frames, and captures of them."""

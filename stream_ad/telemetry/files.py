@@ -1,0 +1,122 @@
+"""The one reader behind `scan`, `train`, `replay` and `inspect`."""
+
+import csv
+import lzma
+import re
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+
+from stream_ad.errors import UserError
+from stream_ad.telemetry.merge import merged
+from stream_ad.telemetry.opening import STDIN, open_bytes, open_text
+from stream_ad.telemetry.read_settings import ReadSettings
+from stream_ad.telemetry.recording import Chunk, Recording, unique_names
+from stream_ad.telemetry.tables.delimited import open_delimited
+from stream_ad.telemetry.tables.formats import open_arff, open_parquet, open_workbook
+from stream_ad.telemetry.tables.json_lines import open_json
+from stream_ad.telemetry.tables.reader import TableReader
+from stream_ad.telemetry.tables.table import Table
+
+__all__ = ["Chunk", "in_time_order", "open_recording", "read_files", "source_names"]
+
+_EXTENSIONS = re.compile(r"(\.[a-z][a-z0-9]{0,6})?(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
+
+
+@contextmanager
+def _blamed_on(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    except UnicodeError as error:
+        raise UserError(
+            f"{path}: it is not text in the expected encoding ({error}); "
+            "save it as UTF-8, or give --encoding, such as cp1252 or utf-16"
+        ) from None
+    except (
+        OSError,
+        EOFError,
+        zlib.error,
+        lzma.LZMAError,
+        zipfile.BadZipFile,
+        csv.Error,
+        pa.ArrowException,
+        RecursionError,
+    ) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise UserError(f"{path}: it is damaged or cut short ({error}); export or copy it again") from None
+
+
+def _open_table(path: Path, magic: bytes, settings: ReadSettings) -> Table:
+    if magic.startswith(b"PAR1"):
+        return open_parquet(path, settings)
+    if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return open_workbook(path, settings)
+    with open_text(path, settings.encoding) as text:
+        start = text.read(1 << 16)
+    if not start.strip():
+        raise UserError("it is empty; check the export")
+    if match := re.match(r"\s*(?:```.*\s*)?(\[\s*)?\{", start):
+        return open_json(path, settings, is_array=bool(match[1]))
+    if re.search(r"^\s*@attribute\s", start, re.IGNORECASE | re.MULTILINE):
+        return open_arff(path, settings)
+    return open_delimited(str(path), lambda: open_text(path, settings.encoding), settings)
+
+
+def open_recording(path: Path, source: str, settings: ReadSettings) -> Recording:
+    """A file's content says what format it is in, whatever its name."""
+    with _blamed_on(path):
+        with open_bytes(path) as file:
+            magic = file.read(4)
+        recording = TableReader(_open_table(path, magic, settings), path, source, settings).recording()
+
+    def chunks(found: Iterator[Chunk]) -> Iterator[Chunk]:
+        with _blamed_on(path):
+            yield from found
+
+    recording.chunks = chunks(recording.chunks)
+    return recording
+
+
+def source_names(paths: Sequence[Path]) -> list[str]:
+    """Each file's stem, with as many of its folders as it takes to tell it from the others."""
+    stems = [
+        "stdin" if path == STDIN else _EXTENSIONS.sub("", path.name, count=1) or path.name for path in paths
+    ]
+    names, folders = stems, [path.resolve().parent.parts[1:] for path in paths]
+    homes = {
+        name: {folder for stem, folder in zip(stems, folders, strict=True) if stem == name}
+        for name, count in Counter(stems).items()
+        if count > 1
+    }
+    for depth in range(1, max(map(len, folders), default=0) + 1):
+        counts = Counter(names)
+        names = [
+            "/".join((*folder[-depth:], stem)) if counts[name] > 1 and len(homes[stem]) > 1 else name
+            for name, stem, folder in zip(names, stems, folders, strict=True)
+        ]
+    return unique_names(names, reserved=())
+
+
+def in_time_order(recording: Recording) -> Iterator[Chunk]:
+    return recording.chunks if recording.one_source else merged([recording.chunks])
+
+
+def read_files(paths: Sequence[Path], settings: ReadSettings) -> Iterator[Chunk]:
+    """Every record of the files, in bounded memory.
+
+    A lone source comes in big chunks. Several come in chunks of a few seconds, in order of their first
+    time. Within a source, records keep the order of their file.
+    """
+    recordings = (open_recording(*named, settings) for named in zip(paths, source_names(paths), strict=True))
+    if len(paths) == 1:
+        yield from in_time_order(next(recordings))
+    else:
+        yield from merged(recording.chunks for recording in recordings)

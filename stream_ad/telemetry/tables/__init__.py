@@ -1,0 +1,1 @@
+"""Tables of any form, as Arrow batches and then as frames."""

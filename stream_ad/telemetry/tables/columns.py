@@ -1,0 +1,215 @@
+"""Which of a table's columns is the time, the source, a label or a channel."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from stream_ad.errors import UserError
+from stream_ad.records import Floats, Layout
+from stream_ad.telemetry.read_settings import ReadSettings
+from stream_ad.telemetry.recording import unique_names
+from stream_ad.telemetry.roles import RADIAN_REACH, describe
+from stream_ad.telemetry.tables.cells import BadCell, column_kind, numbers, texts
+from stream_ad.telemetry.tables.table import Table
+
+# Names are compared in lower case, without their unit, spaces or punctuation.
+_TIME = (
+    r"(utc|gmt|gps|unix|epoch|local|elapsed|rel|relative|sample|sim)*"
+    r"(time(stamps?)?|date(time)?|epoch|utc|unix|soc|ticks|elapsed|zeit(stempel)?|temps|tiempo|tempo)"
+    r"(utc|gmt|unix|epoch|local|stamp|in)*([mun]?s|m?secs?|(milli|micro|nano)?seconds|min)?"
+)
+_MAYBE_TIME = r"t|ts|t[mun]?s|secs?|seconds|.*timestamp|.*time|time(?!code).*"
+_FRACTION = r"frac(sec|tion(ofsecond)?)?|[mun]s|[mun]secs?|(milli|micro|nano)(s|secs?|seconds?)"
+_LABEL = r"label|marker|anomaly|attflag|changepoint"
+_SIGNAL = r"(signal|tag|point|channel|measurement|variable|parameter|metric|historian|sensor)(name|id|tag|key)?|name"
+_VALUE = r"value|val|reading|measurement"
+_UNIX_2000_S = 946_684_800
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\[(].*|[\W_]", "", name.lower())
+
+
+class Columns:
+    """Each field holds positions in the table. A column serves one purpose, and what is left is a channel."""
+
+    def __init__(self, table: Table, settings: ReadSettings) -> None:
+        self._table = table
+        self.names = [name or f"column{at + 1}" for at, name in enumerate(table.names)]
+        self._kinds = [column_kind(column) for column in table.sample.columns]
+        self._free = {at: _key(name) for at, name in enumerate(table.names)}
+        self.ignored: dict[str, str] = {}
+        for pattern in settings.ignore_column:
+            named = [
+                at for at in self._free if pattern == self.names[at] or fnmatchcase(self.names[at], pattern)
+            ]
+            self._ignore(named, "--ignore-column")
+        self.source = self._take(settings.source_column, "--source-column", "source", "pmuid")
+        chosen_label = self._take(settings.label_column, "--label-column")
+        self.labels = [chosen_label] * (chosen_label is not None) + self._claim(self._named(_LABEL))
+        # A changepoint says when a process changed, and not that a row is abnormal.
+        self.marks = [
+            at
+            for at in self.labels
+            if at == chosen_label or (chosen_label is None and _key(self.names[at]) != "changepoint")
+        ]
+        self.time = self._time(settings)
+        self.fraction = self._take(None, "", _FRACTION) if self.time else None
+        self._ignore([at for at in self._free if self._kinds[at] == "stamp"], "a time that is not the clock")
+        self._ignore([at for at in self._free if self._is_filler(at)], "no name and no measurement")
+        self.signal, self.value = self._long_form(settings)
+        stats = [at for at in self._named("stat|statword|statusword") if self._is_stat(at)]
+        self.stat = self._claim(stats)[0] if len(stats) == 1 else None
+        self.channels = [at for at in self._free if self._kinds[at] != "word"]
+        self.text = [at for at in self._free if self._kinds[at] == "word"]
+        if not self.channels:
+            raise UserError(
+                "no column holds measurements; see that it is a table of numbers, or give --separator"
+            )
+        spelled = unique_names(self._channel_names() + [self.names[at] for at in self.text])
+        self.layout = Layout(tuple(spelled[: len(self.channels)]), tuple(spelled[len(self.channels) :]))
+
+    def _named(self, pattern: str) -> list[int]:
+        return [at for at, key in self._free.items() if re.fullmatch(pattern, key)]
+
+    def _claim(self, columns: Iterable[int]) -> list[int]:
+        columns = list(columns)
+        for at in columns:
+            del self._free[at]
+        return columns
+
+    def _ignore(self, columns: Iterable[int], reason: str) -> None:
+        self.ignored |= {self.names[at]: reason for at in self._claim(columns)}
+
+    def _take(self, chosen: str | None, option: str, *patterns: str) -> int | None:
+        """The column that the user chose, or else the first with a usual name."""
+        if chosen is None:
+            found = [at for pattern in patterns for at in self._named(pattern)]
+        else:
+            found = [at for at in self._free if self.names[at] == chosen]
+            found += [at for at in self._free if _key(self.names[at]) == _key(chosen)]
+            if not found:
+                raise UserError(
+                    f"{option}: no column is called {chosen!r}; choose from {', '.join(self.names[:12])}"
+                )
+        return self._claim(found[:1])[0] if found else None
+
+    def _sample(self, at: int) -> Floats:
+        try:
+            values = numbers(self._table.sample[at], self._table.decimal)[0]
+        except BadCell:  # reported with its row when the table is read
+            return np.empty(0)
+        return values[np.isfinite(values)]
+
+    def _rises(self, at: int) -> bool:
+        steps = np.diff(self._sample(at))
+        return bool((steps > 0).any() and np.mean(steps >= 0) > 0.95)
+
+    def _is_row_number(self, at: int) -> bool:
+        values = self._sample(at)
+        return len(values) > 1 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+
+    def _is_filler(self, at: int) -> bool:
+        if not re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", self._table.names[at]):
+            return False
+        return self._kinds[at] == "empty" or (any(self._table.names) and self._is_row_number(at))
+
+    def _is_stat(self, at: int) -> bool:
+        values = self._sample(at)
+        return self._kinds[at] == "number" and bool(
+            ((values % 1 == 0) & (values >= 0) & (values <= 0xFFFF)).all()
+        )
+
+    def _stamp_parts(self, at: int) -> tuple[bool, bool]:
+        """Whether a column of stamps has a date, and whether it has a time of day."""
+        cells = [cell for cell in texts(self._table.sample[at].drop_null()[:50]) if cell]
+        has_date = not any(re.match(r"\d+:", cell) for cell in cells)
+        has_time = any(re.search(r":|[ T]\d\d?$", re.sub(r"[ T]00:00:00\S*$", "", cell)) for cell in cells)
+        return has_date, has_time
+
+    def _time(self, settings: ReadSettings) -> list[int]:
+        if settings.time_column == "none":
+            self._ignore(self._named(_TIME), "--time-column none")
+            return []
+        stamps = {at: self._stamp_parts(at) for at in self._free if self._kinds[at] == "stamp"}
+        dates = [at for at, parts in stamps.items() if parts == (True, False)]
+        dates += [
+            at
+            for at in self._named("date")
+            if self._kinds[at] == "number" and 19e6 < self._sample(at).max(initial=0) < 21e6
+        ]
+        clocks = [at for at, (has_date, _) in stamps.items() if not has_date]
+        if (chosen := self._take(settings.time_column, "--time-column")) is not None:
+            return (
+                self._claim(dates[:1] if chosen in clocks else [])
+                + [chosen]
+                + self._claim(clocks[:1] if chosen in dates else [])
+            )
+        named = [at for at in self._named(_TIME) if self._kinds[at] != "empty"]
+        full = sorted(
+            (at for at in stamps if all(stamps[at])),
+            key=lambda at: ("utc" not in self.names[at].lower(), at not in named),
+        )
+        if dates and clocks and not set(full) & set(named):
+            return self._claim([dates[0], clocks[0]])
+        counted = [at for at in named if self._kinds[at] == "number"]
+        counted += [at for at in self._named(_MAYBE_TIME) if self._kinds[at] == "number" and self._rises(at)]
+        if not self._table.names[0] and 0 in self._free and self._kinds[0] == "number" and self._rises(0):
+            values = self._sample(0)
+            if values[0] > _UNIX_2000_S or (values[0] <= 1 and (values % 1).any()):
+                counted.append(0)
+        # A column that is called the time and cannot be read must be an error, and not a file without a clock.
+        unreadable = [at for at in named if self._kinds[at] == "word"]
+        return self._claim(
+            [*(at for at in full if at in named), *counted, *full, *clocks, *dates, *unreadable][:1]
+        )
+
+    def _long_form(self, settings: ReadSettings) -> tuple[int | None, int | None]:
+        """The columns of a table that has one measurement a row: the signal's name and its value."""
+        measured = [
+            at
+            for at in self._free
+            if self._kinds[at] != "word" and describe(self.names[at]).role not in ("status", "identifier")
+        ]
+        is_asked = settings.signal_column or settings.value_column
+        signals = self._named(_SIGNAL) or [
+            at
+            for at in self._free
+            if self._kinds[at] == "word" and len(self._free) == 2 and self._named(_VALUE)
+        ]
+        values = [at for at in measured if at not in signals]
+        if not is_asked and not (self.time and signals and len(values) == 1):
+            return None, None
+        signals.sort(key=lambda at: self._kinds[at] != "word")
+        signal = self._take(
+            settings.signal_column or (self.names[signals[0]] if signals else "signal"), "--signal-column"
+        )
+        values = self._named(_VALUE) + [at for at in values if at != signal]
+        value = self._take(
+            settings.value_column or (self.names[values[0]] if values else "value"), "--value-column"
+        )
+        if not self.time or value is None:
+            raise UserError(
+                "a table of one measurement a row needs a time column; name it with --time-column"
+            )
+        self._ignore(self._free, "not needed in the long form")
+        self._free[value], self._kinds[value] = "value", "number"
+        return signal, value
+
+    def _channel_names(self) -> list[str]:
+        """Units do not travel with records, so a name takes its unit along where it would mislead without."""
+        names, units = (
+            [self.names[at] for at in self.channels],
+            [self._table.units[at] for at in self.channels],
+        )
+        with_unit = {at: describe(f"{names[at]} [{unit}]") for at, unit in enumerate(units) if unit}
+        angles = [self.channels[at] for at, channel in with_unit.items() if channel.role == "angle"]
+        look_like_radians = all(np.abs(self._sample(at)).max(initial=0) <= RADIAN_REACH for at in angles)
+        for at, channel in with_unit.items():
+            bare = describe(names[at])
+            misleads = channel.role == "angle" and look_like_radians != units[at].lower().startswith("rad")
+            if misleads or channel.role != bare.role:
+                names[at] = channel.name
+        return names

@@ -1,0 +1,112 @@
+"""JSON Lines, or one JSON array of records, as a table."""
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from stream_ad.errors import UserError
+from stream_ad.telemetry.opening import line_blocks, open_text
+from stream_ad.telemetry.read_settings import ReadSettings
+from stream_ad.telemetry.recording import MAX_CHANNELS
+from stream_ad.telemetry.tables.table import Table, flattened
+
+_SAMPLE_ROWS = 5000
+_MAX_DOCUMENT_CHARS = 64 << 20
+
+
+def _cells(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _cells(value, f"{prefix}{key}.")
+        elif not isinstance(value, list):
+            yield prefix + key, None if value is None else str(value)
+
+
+def _as_text(records: list[Any]) -> pa.RecordBatch:
+    """Records whose fields change type, which Arrow refuses, as columns of text."""
+    rows = [dict(_cells(record)) for record in records]
+    names = dict.fromkeys(name for row in rows for name in row)
+    if len(names) > MAX_CHANNELS:
+        raise UserError(f"its records have more than {MAX_CHANNELS:,} different keys; split it")
+    return pa.RecordBatch.from_pydict(
+        {name: pa.array([row.get(name) for row in rows], pa.string()) for name in names}
+    )
+
+
+def _decoded(block: str, first_line: int) -> Iterator[Any]:
+    for number, line in enumerate(block.split("\n"), first_line):
+        if line.strip() and not line.startswith("```"):
+            try:
+                record = json.loads(line)  # takes the NaN that Python writes
+            except ValueError as error:
+                raise UserError(
+                    f"line {number} is not JSON ({error.args[0].split(':')[0]}); write one record a line"
+                ) from None
+            if not isinstance(record, dict):
+                raise UserError(f"line {number} is not a JSON object; write one record a line")
+            yield record
+
+
+def _parsed(block: str, first_line: int) -> pa.RecordBatch:
+    data = block.encode()
+    try:
+        first = json.loads(block.lstrip().partition("\n")[0])
+        # Left to itself, Arrow takes stamps for UTC and drops their zone.
+        strings = pa.schema((key, pa.string()) for key, value in first.items() if isinstance(value, str))
+        table = pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=strings),
+        )
+        order = [*first, *(name for name in table.column_names if name not in first)]
+        return flattened(table.select(order).combine_chunks().to_batches()[0])
+    except (ValueError, AttributeError, IndexError):
+        return _as_text(list(_decoded(block, first_line)))
+
+
+def _document(text: str) -> pa.RecordBatch:
+    try:
+        records = json.loads(text)
+    except ValueError as error:
+        raise UserError(
+            f"it is not JSON ({error}); write one record a line, or an array of under 64 MiB"
+        ) from None
+    if not all(isinstance(record, dict) for record in records):
+        raise UserError("its array holds something other than records; write one JSON object for each")
+    return _as_text(records)
+
+
+def open_json(path: Path, settings: ReadSettings, is_array: bool) -> Table:
+    def parsed() -> Iterator[pa.RecordBatch]:
+        with open_text(path, settings.encoding) as text:
+            if is_array:
+                yield _document(text.read(_MAX_DOCUMENT_CHARS))
+                return
+            line = 1
+            for block in line_blocks(text):
+                yield _parsed(block, line)
+                line += block.count("\n")
+
+    # A key may first come late in the file, so all of it is looked at before any of it is used.
+    samples: dict[str, pa.Array] = {}
+    for batch in parsed():
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            if name not in samples or not len(samples[name]):
+                samples[name] = pa.concat_arrays([column.drop_null()[:_SAMPLE_ROWS]])
+    if not samples:
+        raise UserError("it has no records; check the export")
+    names, rows = list(samples), max(map(len, samples.values()))
+    padded = [pa.concat_arrays([it, pa.nulls(rows - len(it), it.type)]) for it in samples.values()]
+
+    def batches(_: Collection[int]) -> Iterator[pa.RecordBatch]:
+        for batch in filter(len, parsed()):
+            found = dict(zip(batch.schema.names, batch.columns, strict=True))
+            absent = pa.nulls(len(batch), pa.string())
+            yield pa.RecordBatch.from_arrays([found.get(name, absent) for name in names], names)
+
+    sample = pa.RecordBatch.from_arrays(padded, names)
+    return Table("JSON" if is_array else "JSON Lines", names, [""] * len(names), sample, batches)
