@@ -28,13 +28,15 @@ def _encode_array(array: Any) -> Any:
         raise NotImplementedError(type(array))
     if array.dtype == object:
         return ["text", array.shape, array.ravel().tolist()]
-    return [array.dtype.str, array.shape, array.tobytes()]
+    return [array.dtype.descr if array.dtype.names else array.dtype.str, array.shape, array.tobytes()]
 
 
 def _decode_array(_: type, parts: Any) -> Any:
     dtype, shape, data = parts
     if dtype == "text":
         return np.array(data, dtype=object).reshape(shape)
+    if isinstance(dtype, list):
+        dtype = [tuple(field) for field in dtype]
     return np.frombuffer(data, dtype).reshape(shape).copy()
 
 
@@ -63,6 +65,11 @@ def unpack(kind: str, version: int, data: bytes, shape: type[T]) -> T:
         return msgspec.msgpack.decode(envelope.body, type=shape, dec_hook=_decode_array)
     except msgspec.DecodeError as error:
         raise UserError(f"this is not a stream-ad {kind}, or it is damaged ({error})") from error
+
+
+def copied(state: T) -> T:
+    """A deep copy of anything that `pack` takes."""
+    return msgspec.msgpack.decode(_encoder.encode(state), type=type(state), dec_hook=_decode_array)
 
 
 def write_atomically(path: Path, data: bytes) -> None:

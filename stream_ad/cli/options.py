@@ -5,7 +5,7 @@ import functools
 import tomllib
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,17 @@ Handler = Callable[..., Any]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 files_argument = click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+model_option = click.option(
+    "--model", type=click.Path(path_type=Path), help="A bundle from `train`. [default: learn from baselines]"
+)
+
+
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse before the work, not after it."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise UserError(f"{path} cannot be written: name a file in a folder that exists")
+    if path.exists() and any(it.exists() and path.samefile(it) for it in inputs):
+        raise UserError(f"{path} is also an input: write to another file")
 
 
 def _option(field: dataclasses.Field[Any], annotation: Any, name: str) -> Callable[[Handler], Handler]:

@@ -4,12 +4,27 @@ from dataclasses import dataclass
 
 from stream_ad.errors import UserError
 from stream_ad.settings import Span, setting
+from stream_ad.telemetry.roles import parse_override
 
 DEFAULT_BASELINE = Span(seconds=300, rows=400)
 
 
 @dataclass(frozen=True)
-class DetectorSettings:
+class RoleSettings:
+    roles: tuple[str, ...] = setting(
+        (),
+        "Override channel roles, such as 'ch3=frequency' or 'T1_*=@north'. Repeatable.",
+        flag="channel",
+        metavar="PATTERN=ROLE[@PMU]",
+    )
+
+    def __post_init__(self) -> None:
+        for override in self.roles:
+            parse_override(override)
+
+
+@dataclass(frozen=True)
+class DetectorSettings(RoleSettings):
     baseline: Span | None = setting(
         None,
         "How much of a new source is taken as normal: 60s, 10m, 2h or a number of rows. "
@@ -18,15 +33,10 @@ class DetectorSettings:
     )
     candidate_share: float = setting(0.2, "The share of windows, by rolling score, passed on as candidates.")
     grace_s: float = setting(1.0, "Seconds to wait for a record that is out of order.", flag="grace")
-    roles: tuple[str, ...] = setting(
-        (),
-        "Override channel roles, such as 'ch3=frequency' or 'T1_*=@north'. Repeatable.",
-        flag="channel",
-        metavar="PATTERN=ROLE[@PMU]",
-    )
     max_sources: int = setting(10_000, "The most sources that one partition or one scan may hold.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not 0 < self.candidate_share < 1:
             raise UserError("--candidate-share must lie between 0 and 1, such as 0.2")
         if self.grace_s < 0:

@@ -1,0 +1,56 @@
+"""The public recordings, and what happened in them. Times are seconds from a file's first record.
+
+Where the recorder documented no time, it was model-labelled from a plot.
+"""
+
+from typing import NamedTuple
+
+
+class Event(NamedTuple):
+    name: str
+    start: float
+    end: float
+    alert_by: float | None = None  # None: an alert is allowed, and not required
+    frequency_hz: float | None = None
+
+
+class Recording(NamedTuple):
+    stems: tuple[str, ...]
+    baseline_s: float
+    events: tuple[Event, ...]
+
+
+def _clock(hours: int, minutes: int, seconds: int = 0) -> float:
+    return (hours - 11) * 3600 + minutes * 60 + seconds
+
+
+_OGE = (Event("trip", 120, 180, 121.5), Event("frequency step", 185, 215), Event("frequency step", 290, 320))
+
+RECORDINGS = (
+    Recording(("oge_terminal1",), 60, _OGE),
+    Recording(("oge_terminal107",), 60, _OGE),
+    Recording(("oge_terminal1", "oge_terminal107"), 60, _OGE),
+    Recording(
+        ("isone_case3",), 30, (Event("sinking voltage", 30, 52), Event("oscillation", 45, 135, 65, 1.13))
+    ),
+    Recording(("osl_case1_voltage",), 25, (Event("oscillation", 30, 90, 45, 0.82),)),
+    Recording(("osl_case1_angle",), 25, (Event("oscillation", 30, 90, 45, 0.82),)),
+    Recording(("osl_case2_voltage",), 25, (Event("oscillation", 30, 90, 45, 1.2),)),
+    Recording(("osl_case3_voltage",), 25, (Event("oscillation", 30, 90, 45, 0.37),)),
+    Recording(
+        ("iberia_toledo",),
+        1800,
+        (
+            Event("dip", _clock(11, 35, 30), _clock(11, 35, 50)),
+            Event("dip", _clock(11, 44, 40), _clock(11, 45)),
+            Event("first oscillation", _clock(12, 2), _clock(12, 8), _clock(12, 5)),
+            Event("second oscillation", _clock(12, 16), _clock(12, 23), _clock(12, 22)),
+            Event("collapse", _clock(12, 32, 50), _clock(13, 0), _clock(12, 33, 20)),
+        ),
+    ),
+    Recording(
+        ("lbnl_ambient_current",),
+        120,
+        (Event("switching", 175, 205), Event("switching", 270, 300), Event("switching", 480, 520)),
+    ),
+)

@@ -1,0 +1,65 @@
+"""`stream-ad train`."""
+
+from pathlib import Path
+
+import click
+
+from stream_ad.cli.options import check_output, files_argument, settings_option
+from stream_ad.detect.settings import DetectorSettings, RoleSettings
+from stream_ad.errors import UserError
+from stream_ad.model.settings import TrainSettings
+from stream_ad.telemetry.read_settings import ReadSettings
+
+
+@click.command()
+@files_argument
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="MODEL",
+    help="The bundle to write.",
+)
+@click.option(
+    "--window",
+    type=click.IntRange(1, 100_000),
+    metavar="ROWS",
+    help="Records in a window; 1 means independent rows. [default: half a second's worth]",
+)
+@settings_option("training", TrainSettings)
+@settings_option("naming", RoleSettings)
+@settings_option("reading", ReadSettings)
+def train(
+    files: tuple[Path, ...],
+    output: Path,
+    window: int | None,
+    training: TrainSettings,
+    naming: RoleSettings,
+    reading: ReadSettings,
+) -> None:
+    """Train a model on normal data. Rows labelled anomalous are left out."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from stream_ad.detect.training import train_bundle
+    from stream_ad.model.bundle import save_bundle
+    from stream_ad.telemetry.files import read_files
+
+    check_output(output, files)
+    frames = [
+        it.frame if it.anomalous is None else it.frame.take(~it.anomalous)
+        for it in read_files(files, reading)
+    ]
+    if not (rows := sum(map(len, frames))):
+        raise UserError("every row is labelled anomalous: give normal data, or remove the label column")
+    with Progress(console=Console(stderr=True)) as bar:
+        task = bar.add_task(f"Training on {rows:,} rows", total=None)
+        state = train_bundle(
+            list(filter(len, frames)),
+            window,
+            DetectorSettings(roles=naming.roles),
+            training,
+            lambda done, total: bar.update(task, completed=done, total=total),
+        )
+    click.echo(f"{output}: model {save_bundle(output, state).version}, from {rows:,} rows")

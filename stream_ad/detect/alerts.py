@@ -1,0 +1,196 @@
+"""Opens, revises and closes the alerting episodes of one time series."""
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stream_ad.detect import explain
+from stream_ad.detect.context import Context
+from stream_ad.detect.oscillation import Oscillation, find_oscillation
+from stream_ad.features import tone
+from stream_ad.features.extractor import Extractor
+from stream_ad.features.tape import KEPT, LOUDNESS, SCORE
+from stream_ad.features.tracks import STEP
+from stream_ad.features.watch import CALM, LOUD
+from stream_ad.features.windows import END, SEEN, START
+from stream_ad.records import Episode, Kind, episode_id
+
+MOST_OPEN = 8
+LEAD_IN = 24  # windows of evidence before the onset
+YOUNG = KEPT - LEAD_IN  # windows for which the onset is still on the tape
+GROWTH = 120  # windows without a new channel, after which one is a new event
+HEARTBEAT = 600  # windows between revisions that only move `end`
+
+
+class OpenAlert(Struct):
+    episode: Episode
+    onset: int  # window numbers
+    grown: int
+    sent: int
+    channels: list[int]
+    peaks: np.ndarray  # (channels, features)
+    score: float
+    change: float = 0.0  # of the leading channel
+    oscillation: Oscillation | None = None
+
+
+class Alerts(Struct):
+    source: str
+    open: list[OpenAlert] = []
+    clear_from: int = 0  # the first window that no earlier episode has claimed
+
+    def inspect(self, extractor: Extractor, limit: float, context: Context) -> None:
+        """Act on the window at which the extractor stopped."""
+        watch, tracks, (now, peaks) = extractor.watch[0], extractor.tracks, extractor.features
+        window, score = int(watch["windows"]), float(extractor.tape.marks[extractor.tape.end - 1, SCORE])
+        owned = {channel for alert in self.open for channel in alert.channels}
+        joined = [int(channel) for channel in np.flatnonzero(tracks["held"]) if channel not in owned]
+        newest = self.open[-1] if self.open else None
+        if newest is None:
+            if score >= limit and now.max() >= LOUD:
+                self._begin(extractor, np.flatnonzero(now.max(axis=1) >= LOUD).tolist(), context)
+        elif len(self.open) < MOST_OPEN and (watch["jolted"] or (joined and window - newest.grown > GROWTH)):
+            self._begin(extractor, sorted({*joined, *np.flatnonzero(now[:, STEP] >= LOUD).tolist()}), context)
+        else:
+            # What older episodes hold says nothing about this one.
+            mine = np.ones(len(tracks), bool)
+            mine[list(owned - set(newest.channels))] = False
+            newest.peaks[mine] = np.maximum(newest.peaks[mine], peaks[mine])
+            if joined:
+                newest.channels, newest.grown = newest.channels + joined, window
+        peaks[:] = 0
+        for alert in list(self.open):
+            if not tracks["held"][alert.channels].any():
+                self.close(alert, extractor, context)
+            else:
+                self._revise(alert, extractor, limit, context)
+        if self.open:
+            watch["inspect_at"] = window + (4 if window - self.open[-1].grown < GROWTH else 32)
+        watch["alerting"] = bool(self.open)
+
+    def close(self, alert: OpenAlert, extractor: Extractor, context: Context) -> None:
+        self.open = [other for other in self.open if other is not alert]
+        owned = {channel for other in self.open for channel in other.channels}
+        extractor.tracks["held"][list(set(alert.channels) - owned)] = 0
+        extractor.watch["alerting"] = bool(self.open)
+        self.clear_from = int(extractor.watch["windows"][0]) + 1
+        self._send(alert, replace(alert.episode, state="closed"), extractor, context)
+
+    def report_open(self, extractor: Extractor, context: Context) -> None:
+        """Bring `end` up to date, as the input is over."""
+        for alert in self.open:
+            self._send(alert, alert.episode, extractor, context)
+
+    def _begin(self, extractor: Extractor, channels: list[int], context: Context) -> None:
+        tape, watch, now = extractor.tape, extractor.watch[0], extractor.features[0]
+        window, newest = int(watch["windows"]), tape.marks[tape.end - 1]
+        peaks = now.copy()
+        if self.open:
+            peaks[[channel for channel in range(len(now)) if channel not in channels]] = 0
+        lead = int(np.argmax(explain.responsibility(peaks)))
+        reach = 0 if watch["jolted"] else max(0, min(YOUNG // 2, window - self.clear_from))
+        calm_before = tape.levels[tape.end - 1 - reach : tape.end - 1, LOUDNESS, lead][::-1] < CALM - 1
+        age = int(np.argmax(np.append(calm_before, True)))
+        start = float(tape.marks[tape.end - 1 - age, START])
+        extractor.tracks["held"][channels] = np.maximum(extractor.tracks["held"][channels], 1)
+        extractor.tracks["calm"][channels] = 0
+        watch["last_jolt"], self.clear_from = window, window + 1
+        episode = Episode(
+            id=episode_id(self.source, start),
+            revision=-1,
+            source=self.source,
+            priority="alert",
+            kind="disturbance",
+            state="open",
+            start=start,
+            raised=float(newest[SEEN]),
+            end=float(newest[END]),
+            channels=[],
+            severity=0.0,
+            summary="",
+            model=context.bundle.version,
+            space=explain.SPACE,
+        )
+        self.open.append(
+            OpenAlert(episode, window - age, window, window, channels, peaks, float(newest[SCORE]))
+        )
+
+    def _revise(self, alert: OpenAlert, extractor: Extractor, limit: float, context: Context) -> None:
+        window, old, end = int(extractor.watch["windows"][0]), alert.episode, extractor.tape.end
+        age = window - alert.onset
+        if alert is not self.open[-1]:
+            if window - alert.sent >= HEARTBEAT:
+                self._send(alert, old, extractor, context)
+            return
+        found = find_oscillation(extractor, age)
+        known = alert.oscillation
+        if found and (not known or found.channel != known.channel or found.amplitude > known.amplitude):
+            alert.oscillation = found
+        ranked = explain.rank(explain.responsibility(alert.peaks))
+        names = [extractor.channels[channel].name for channel in ranked]
+        since_onset = slice(end - min(age + 1, KEPT), end)
+        change = explain.largest_change(extractor, ranked[0], since_onset)
+        if names[:1] != old.channels[:1] or abs(change) > abs(alert.change):
+            alert.change = change
+        kind, summary = _account(alert, extractor, ranked[0])
+        frequency_hz = alert.oscillation.frequency_hz if alert.oscillation else None
+        news = (
+            (kind, names[0]) != (old.kind, *old.channels[:1])
+            or abs((frequency_hz or 0) - (old.frequency_hz or 0)) > 0.015
+            or alert.score / limit > 1.5 * old.severity
+            or (alert.sent < alert.grown == window - 4 and names != old.channels)
+            or window - alert.sent >= (max(8, alert.sent - alert.onset) if age <= YOUNG else HEARTBEAT)
+        )
+        alert.episode = episode = replace(
+            old,
+            kind=kind,
+            channels=names,
+            summary=summary,
+            frequency_hz=frequency_hz if news else old.frequency_hz,
+        )
+        if not news:
+            return
+        episode = replace(episode, severity=round(alert.score / limit, 3))
+        if age <= YOUNG:
+            shown = slice(end - age - LEAD_IN, end)
+            traces, scores = explain.evidence(self.source, extractor, ranked, shown, limit, detailed=True)
+            episode = replace(episode, evidence=traces, scores=scores)
+        # The desk compares an alert with dismissed ones as it arrives, so the vector stays that of its start.
+        if not old.vector:
+            episode = replace(
+                episode, vector=explain.vector(self.source, extractor, ranked[0], since_onset, change)
+            )
+        self._send(alert, episode, extractor, context)
+
+    def _send(self, alert: OpenAlert, episode: Episode, extractor: Extractor, context: Context) -> None:
+        end = float(extractor.tracks["last_abnormal"][alert.channels].max())
+        alert.episode = replace(episode, revision=episode.revision + 1, end=max(end, episode.start))
+        alert.sent = int(extractor.watch["windows"][0])
+        context.output.episodes.append(alert.episode)
+
+
+def _account(alert: OpenAlert, extractor: Extractor, lead: int) -> tuple[Kind, str]:
+    """An episode's kind and its sentence."""
+    source, channel = alert.episode.source, extractor.channels[lead]
+    if wave := alert.oscillation:
+        size = explain.amount(extractor, wave.channel, wave.amplitude, extractor.tracks["mid"][wave.channel])
+        caveat = "" if extractor.shape.sample_s < 0.25 else " (or a faster one that this rate cannot show)"
+        return "oscillation", (
+            f"{source}: a sustained {wave.frequency_hz:.2f} Hz oscillation{caveat}, "
+            f"with an amplitude of {size} in {extractor.channels[wave.channel].name}."
+        )
+    did = f"{channel.name} {explain.movement(extractor, lead, alert.peaks[lead], alert.change)}"
+    # One bad record is a glitch; a PMU must stay apart to be suspect.
+    lasting = (
+        extractor.tracks["last_abnormal"][lead] - alert.episode.start >= tone.EVERY * extractor.shape.window_s
+    )
+    if lasting and explain.stands_alone(extractor, alert.peaks, lead):
+        return (
+            "tampering",
+            f"{source}: {did} while the other PMUs and the flows at {channel.pmu} saw nothing.",
+        )
+    others = len(alert.channels) - 1
+    company = f", and {others} other channel{'s' * (others > 1)} moved" if others else ""
+    return "unexplained" if explain.is_unexplained(
+        extractor, lead
+    ) else "disturbance", f"{source}: {did}{company}."

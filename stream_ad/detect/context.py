@@ -1,0 +1,44 @@
+"""What a source is given to work with, and what it hands back."""
+
+from collections import Counter
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from stream_ad.detect.settings import DetectorSettings
+from stream_ad.model.bundle import Bundle
+from stream_ad.records import Episode, Floats, Singles
+
+# A source's work yields feature vectors and is sent their scores, so that all sources share each batch.
+Work = Generator[Singles, Floats, None]
+
+
+class Scored(NamedTuple):
+    """Consecutive windows of one source."""
+
+    source: str
+    times: Floats  # of each window's last record
+    places: Floats  # that record's number among the source's, from 0
+    score: Floats
+    threshold: Floats
+    alert: bool
+
+    def part(self, windows: slice, alert: bool) -> "Scored":
+        arrays = (self.times, self.places, self.score, self.threshold)
+        times, places, score, threshold = (array[windows] for array in arrays)
+        return Scored(self.source, times, places, score, threshold, alert)
+
+
+@dataclass
+class Output:
+    episodes: list[Episode] = field(default_factory=list)
+    scored: list[Scored] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)  # sources whose frames were not taken, and why
+
+
+@dataclass
+class Context:
+    settings: DetectorSettings
+    bundle: Bundle
+    counts: Counter[str]
+    output: Output = field(default_factory=Output)

@@ -1,0 +1,207 @@
+"""The detector stage: frames in, episodes out. It does no I/O and is given the time."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from stream_ad.detect.alerts import Alerts
+from stream_ad.detect.context import Context, Output, Scored, Work
+from stream_ad.detect.drift import DriftWatch
+from stream_ad.detect.intake import Intake
+from stream_ad.detect.quality import Losses
+from stream_ad.detect.rows import Rows
+from stream_ad.detect.series import Series
+from stream_ad.detect.settings import DEFAULT_BASELINE, DetectorSettings
+from stream_ad.detect.silence import end_silence, has_fallen_silent, report_silence
+from stream_ad.detect.source import Countdown
+from stream_ad.detect.status import source_status
+from stream_ad.detect.threshold import RollingCut
+from stream_ad.model.bundle import Bundle, fits, shipped_bundle
+from stream_ad.model.windows import SEQUENCE
+from stream_ad.packing import pack, unpack
+from stream_ad.records import Act, Floats, Frame, Layout, Shelve, SourceStatus
+from stream_ad.settings import Span
+from stream_ad.telemetry.datasets import is_independent_rows
+
+__all__ = ["Detector", "Output", "Scored"]
+
+KIND, FORMAT = "detector snapshot", 1
+MOST_EARLY_SHELVES = 10_000
+_SOURCES_A_BATCH = 256
+
+
+def _unpack(data: bytes) -> Series | Rows | Shelve:
+    return unpack(KIND, FORMAT, data, Series | Rows | Shelve)  # type: ignore[arg-type]
+
+
+class Detector:
+    def __init__(self, settings: DetectorSettings, bundle: Bundle | None = None) -> None:
+        self.counts: Counter[str] = Counter()
+        self._context = Context(settings, bundle or shipped_bundle(), self.counts)
+        self._sources: dict[str, Series | Rows] = {}
+        self._early_shelves: dict[str, Shelve] = {}  # for sources that have sent nothing yet
+        self._changed: set[str] = set()
+        self._drift: dict[str, DriftWatch] = {}
+
+    @property
+    def model_version(self) -> str:
+        return self._context.bundle.version
+
+    def step(self, frames: Iterable[Frame], now: float, baseline: Span | None = None) -> Output:
+        """`baseline` replaces the setting for the sources that these frames introduce."""
+        touched: dict[str, Series | Rows] = {}
+        for frame in frames:
+            source = self._sources.get(frame.source) or self._admit(frame, baseline)
+            if source is not None and (records := len(frame.times)):
+                source.inbox.append(frame)
+                source.waiting += records
+                source.records += records
+                source.heard = now
+                touched[frame.source] = source
+                self.counts["records"] += records
+        self._changed.update(touched)
+        for source in touched.values():
+            if isinstance(source, Series) and source.provisional:
+                end_silence(source, self._context)
+        self._work(it for it in touched.values() if isinstance(it, Rows) or it.is_due())
+        for name in self._context.output.refused:
+            self._sources.pop(name, None)
+        return self._take_output()
+
+    def idle(self, now: float) -> Output:
+        """The silence timer. Call it only while no input is waiting, or lag would pass for silence."""
+        for source in self._sources.values():
+            source.heard = now if source.heard is None else source.heard
+        silent = [
+            it for it in self._sources.values() if isinstance(it, Series) and has_fallen_silent(it, now)
+        ]
+        self._changed.update(source.name for source in silent)
+        self._work(silent)
+        self._drive([report_silence(source, self._context) for source in silent])
+        return self._take_output()
+
+    def apply(self, act: Act) -> Output:
+        """An act takes effect at its source's newest record."""
+        if isinstance(act, Shelve) and act.source not in self._sources:
+            if len(self._early_shelves) < MOST_EARLY_SHELVES:
+                self._early_shelves[act.source] = act
+                self._changed.add(act.source)
+            return Output()
+        names = [act.source] if isinstance(act, Shelve) else act.sources
+        sources = [self._sources[name] for name in names if name in self._sources]
+        self._work(sources)
+        for source in sources:
+            self._changed.add(source.name)
+            if isinstance(source, Rows):
+                source.shelved = Countdown.of(act) if isinstance(act, Shelve) else source.shelved
+            elif isinstance(act, Shelve):
+                if source.provisional:
+                    end_silence(source, self._context)
+                source.shelve(act, self._context)
+            else:
+                source.accept(act, self._context)
+        return self._take_output()
+
+    def flush(self) -> Output:
+        """The input is over: score the tails."""
+        self._work(self._sources.values(), final=True)
+        return self._take_output()
+
+    def trained_sources(self) -> dict[str, bytes]:
+        """End every baseline where it stands, and return the fitted time series as a bundle stores them."""
+        series = [source for source in self._sources.values() if isinstance(source, Series)]
+        self._work(series, final=True)
+        self._drive([source.fit() for source in series if source.extractor and source.baseline])
+        return {
+            it.name: pack(KIND, FORMAT, it.as_trained()) for it in series if it.extractor and not it.baseline
+        }
+
+    def snapshot(self, changed_only: bool = False) -> dict[str, bytes]:
+        states = self._early_shelves | self._sources
+        names, self._changed = self._changed & states.keys() if changed_only else states.keys(), set()
+        for name in names:
+            if isinstance(source := states[name], Series) and source.extractor:
+                source.extractor.tape.resize(0)
+        return {name: pack(KIND, FORMAT, states[name]) for name in names}
+
+    def restore(self, snapshot: Mapping[str, bytes]) -> None:
+        for name, data in snapshot.items():
+            state = _unpack(data)
+            if isinstance(state, Shelve):
+                self._early_shelves[name] = state
+            else:
+                state.heard = None
+                self._sources[name] = state
+
+    def status(self) -> list[SourceStatus]:
+        statuses = []
+        for name, source in self._sources.items():
+            if name not in self._drift and source.spans >= DriftWatch.LEAST_SPANS:
+                self._drift[name] = DriftWatch()
+            if watch := self._drift.get(name):
+                self.counts["drifts"] += watch.catch_up(source)
+            statuses.append(source_status(source, self._context, bool(watch and watch.drifting)))
+        return statuses
+
+    def learning(self) -> list[str]:
+        """The sources that are still in their baseline."""
+        return [name for name, it in self._sources.items() if it.is_learning(self._context)]
+
+    def _admit(self, frame: Frame, span: Span | None) -> Series | Rows | None:
+        settings, bundle, name = self._context.settings, self._context.bundle, frame.source
+        if len(self._sources) >= settings.max_sources:
+            self._context.output.refused[name] = (
+                f"more than {settings.max_sources:,} sources: raise --max-sources"
+            )
+            return None
+        baseline, cut = Countdown.of(span or settings.baseline or DEFAULT_BASELINE), RollingCut.create()
+        shelved = Countdown.of(self._early_shelves.pop(name, Span()))
+        model = bundle.row_model(frame.layout)
+        trained = _unpack(bundle.sources[name]) if name in bundle.sources else None
+        source: Series | Rows
+        if isinstance(trained, Series) and fits(Layout(trained.intake.names), Layout(frame.layout.channels)):
+            source, trained.shelved = trained, shelved
+        elif model or (is_independent_rows(frame.layout) and not bundle.fits(frame.layout)):
+            layout = model.layout if model else frame.layout
+            source = Rows(name=name, baseline=baseline, shelved=shelved, cut=cut, layout=layout)
+        else:
+            parts = {"intake": Intake(name), "alerts": Alerts(name), "losses": Losses(name)}
+            source = Series(name=name, baseline=baseline, shelved=shelved, cut=cut, **parts)  # type: ignore[arg-type]
+        self._sources[name] = source
+        return source
+
+    def _work(self, sources: Iterable[Series | Rows], final: bool = False) -> None:
+        jobs = []
+        for source in sources:
+            if isinstance(source, Rows):
+                source.work(self._context, final)
+            else:
+                jobs.append(source.work(self._context, final))
+        self._drive(jobs)
+
+    def _drive(self, jobs: list[Work]) -> None:
+        """Advance the jobs side by side, and score all that they ask for in one batch a round."""
+        for first in range(0, len(jobs), _SOURCES_A_BATCH):
+            asking = [(job, next(job, None)) for job in jobs[first : first + _SOURCES_A_BATCH]]
+            while asked := [(job, vectors) for job, vectors in asking if vectors is not None]:
+                vectors = np.concatenate([vectors for _, vectors in asked])
+                counts = np.array([len(vectors) - SEQUENCE + 1 for _, vectors in asked])
+                starts = np.arange(counts.sum()) + (SEQUENCE - 1) * np.arange(len(asked)).repeat(counts)
+                scores = self._context.bundle.score(vectors[starts[:, None] + np.arange(SEQUENCE)])
+                ends = counts.cumsum().tolist()
+                asking = [
+                    (job, _send(job, scores[start:end]))
+                    for (job, _), start, end in zip(asked, [0, *ends], ends, strict=False)
+                ]
+
+    def _take_output(self) -> Output:
+        output, self._context.output = self._context.output, Output()
+        return output
+
+
+def _send(job: Work, scores: Floats) -> np.ndarray | None:
+    try:
+        return job.send(scores)
+    except StopIteration:
+        return None

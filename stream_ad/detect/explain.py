@@ -1,0 +1,132 @@
+"""What an episode says about itself: its channels, its kind, its evidence and its vector."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from stream_ad.features.extractor import Extractor
+from stream_ad.features.signals import LEAD_ANGLE, LONE_ANGLE, OWN_ANGLE
+from stream_ad.features.tape import CUT, EXPECTED, LOUDNESS, SAMPLE, SCORE
+from stream_ad.features.tracks import FLOW, LEVEL, OTHER, PEER, ROUGH, SHIFT, STEP, TONE
+from stream_ad.features.watch import CALM, LOUD
+from stream_ad.features.windows import END, START
+from stream_ad.records import Floats, ScoreTrace, Trace
+
+MOST_CHANNELS = 12
+TRACED_CHANNELS = 3
+SPACE = "grid"
+
+
+def rank(weights: Floats) -> list[int]:
+    """The channels that matter, most responsible first."""
+    order = np.argsort(-weights, kind="stable")[:MOST_CHANNELS]
+    return [int(channel) for channel in order if weights[channel] >= 0.3 * weights[order[0]]]
+
+
+def responsibility(peaks: Floats) -> Floats:
+    """From each channel's peak features (channels, features). Leaving its peers counts the most."""
+    return np.sqrt((peaks**2).sum(axis=1) + peaks[:, PEER] ** 2)  # type: ignore[no-any-return]
+
+
+def stands_alone(extractor: Extractor, peaks: Floats, lead: int) -> bool:
+    """One PMU has left its neighbours, and nothing that a real event would have moved has moved."""
+    pmus, tracks = extractor.windower.signals["pmu"], extractor.tracks
+    own = pmus == pmus[lead]
+    compared = own & (tracks["peers"] >= 0)
+    if len(set(pmus[tracks["peers"] >= 0])) < 3 or not compared.any():
+        return False
+    apart = peaks[compared, PEER].max()
+    moves = peaks[:, [STEP, SHIFT, LEVEL, PEER]].max(axis=1)
+    witnesses = ~own | ((tracks["group"] == FLOW) & (tracks["relative"] == 1))
+    return bool(apart >= LOUD and moves[witnesses].max() < max(LOUD, 0.25 * apart))
+
+
+def is_unexplained(extractor: Extractor, lead: int) -> bool:
+    return bool(extractor.tracks["group"][lead] == OTHER)
+
+
+def unit_of(extractor: Extractor, channel: int) -> str:
+    """Of the signal, which for an angle is not the unit of the input."""
+    form, described = extractor.windower.signals["form"][channel], extractor.channels[channel]
+    if form in (LEAD_ANGLE, OWN_ANGLE):
+        return "deg, relative"
+    if form == LONE_ANGLE:
+        return "Hz off nominal"
+    return described.unit or {"frequency": "Hz", "rocof": "Hz/s"}.get(described.role, "")
+
+
+def amount(extractor: Extractor, channel: int, change: float, level: float | None) -> str:
+    """A change from `level`, in the words that an engineer would use."""
+    unit = unit_of(extractor, channel).split(",")[0].split(" off")[0]
+    if extractor.tracks["relative"][channel] and level and abs(change) <= 2 * abs(level):
+        return f"{100 * abs(change / level):.3g}%"
+    return f"{1000 * abs(change):.3g} mHz" if unit == "Hz" else f"{abs(change):.3g} {unit}".strip()
+
+
+def largest_change(extractor: Extractor, channel: int, windows: slice) -> float:
+    levels = extractor.tape.levels[windows, :, channel]
+    changes = np.nan_to_num(levels[:, SAMPLE:].mean(axis=1) - levels[:, EXPECTED])
+    return float(changes[np.argmax(np.abs(changes))])
+
+
+def movement(extractor: Extractor, channel: int, peaks: Floats, change: float) -> str:
+    """What a channel did, as the predicate of a sentence."""
+    if max(peaks[ROUGH], peaks[TONE]) > 1.5 * peaks[[STEP, SHIFT, LEVEL, PEER]].max():
+        return "swung far more than usual"
+    return f"{'rose' if change > 0 else 'fell'} by {amount(extractor, channel, change, extractor.tracks['mid'][channel])}"
+
+
+def numbers(values: np.ndarray) -> list[float | None]:
+    """Rounded to the seven digits that single precision holds, so that they print short."""
+    values = values.astype(np.float64)
+    largest = np.abs(values[np.isfinite(values)]).max(initial=1e-30)
+    rounded = values.round(6 - math.floor(math.log10(largest))).tolist()
+    return [value if math.isfinite(value) else None for value in rounded]
+
+
+def evidence(
+    source: str, extractor: Extractor, channels: Sequence[int], windows: slice, limit: float, detailed: bool
+) -> tuple[list[Trace], ScoreTrace]:
+    """Traces over `windows` of the tape: a point a sample if `detailed`, else a point a window."""
+    marks, levels = extractor.tape.marks[windows], extractor.tape.levels[windows]
+    written = np.isfinite(marks[:, END])
+    marks, levels = marks[written], levels[written][:, :, list(channels[:TRACED_CHANNELS])]
+    observed = levels[:, SAMPLE:] if detailed else levels[:, SAMPLE:].mean(axis=1, keepdims=True)
+    points = observed.shape[1]
+    spans = (marks[:, END] - marks[:, START])[:, None]
+    times = (marks[:, START, None] + spans * (np.arange(points) + 0.5) / points).ravel().round(3).tolist()
+    traces = [
+        Trace(
+            source,
+            extractor.channels[channel].name,
+            unit_of(extractor, channel),
+            times,
+            numbers(observed[:, :, place].ravel()),
+            numbers(levels[:, EXPECTED, place].repeat(points)),
+        )
+        for place, channel in enumerate(channels[:TRACED_CHANNELS])
+    ]
+    scored = marks[np.isfinite(marks[:, SCORE])]
+    scores = ScoreTrace(
+        scored[:, END].round(3).tolist(),
+        scored[:, SCORE].round(4).tolist(),
+        round(float(scored[-1, CUT]), 4),
+        limit,
+    )
+    return traces, scores
+
+
+def vector(source: str, extractor: Extractor, lead: int, windows: slice, change: float) -> list[float]:
+    """The policy's view, of one length for every source: deviation by role and shape, duration, spread, owner."""
+    tape = extractor.tape
+    loud = tape.levels[windows, LOUDNESS] >= CALM
+    owner = hashlib.blake2b(f"{source}\0{extractor.channels[lead].pmu}".encode(), digest_size=8).digest()
+    return [
+        *np.log1p(tape.vectors[windows].max(axis=0).astype(np.float64)).round(3).tolist(),
+        round(math.log1p(int(loud.any(axis=1).sum())) / 2, 3),
+        round(float(loud.any(axis=0).mean()), 3),
+        math.copysign(0.5, change),
+        *(round(byte / 255 - 0.5, 3) for byte in owner),
+    ]

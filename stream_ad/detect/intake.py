@@ -1,0 +1,121 @@
+"""Settles a time series' channels and rate, and then brings its frames into that layout and into order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stream_ad.detect.context import Context
+from stream_ad.detect.quality import listing, quality_episode
+from stream_ad.detect.source import Countdown, aligned
+from stream_ad.features.baseline import LEAST_WINDOWS
+from stream_ad.features.clock import NUMBER, STAT, Break, Clock, Run, measure_rhythm
+from stream_ad.features.signals import is_measured
+from stream_ad.features.windows import Shape
+from stream_ad.records import Floats, Frame
+from stream_ad.telemetry.roles import Channel, channel_roles
+
+FIRST_RECORDS = 48  # roles and the rate are told from these
+FIRST_STAMPS = 4  # or from more, where many records share a stamp
+MOST_FIRST_RECORDS = 2000
+MOST_STRANGERS = 10_000
+MOST_LAYOUT_EPISODES = 16
+
+
+def _first_records(times: Floats, baseline: Countdown) -> int | None:
+    """How many of the first records tell the rate, or None if more must come."""
+    count = np.arange(1, len(times) + 1)
+    stamps = np.cumsum(np.diff(times, prepend=np.inf) != 0)
+    baseline_over = (count >= max(LEAST_WINDOWS, baseline.rows)) & (times - times[0] >= baseline.seconds)
+    enough = ((count >= FIRST_RECORDS) | baseline_over) & (stamps >= FIRST_STAMPS) | (
+        count >= MOST_FIRST_RECORDS
+    )
+    return int(np.argmax(enough)) + 1 if enough.any() else None
+
+
+class Intake(Struct):
+    source: str
+    names: tuple[str, ...] = ()
+    channels: list[Channel] = []
+    clock: Clock | None = None
+    window_records: int | None = None
+    latest_names: tuple[str, ...] = ()
+    strangers: set[str] = set()  # channels that came later, and have been reported
+    layout_episodes: list[str] = []
+
+    @property
+    def shape(self) -> Shape:
+        assert self.clock
+        return Shape.for_rate(self.clock.step_s, self.window_records)
+
+    def is_unsettled(self) -> bool:
+        return bool(self.clock and self.clock.waiting)
+
+    def has_new_layout(self) -> bool:
+        return set(self.latest_names) != set(self.names)
+
+    def restarted(self) -> "Intake":
+        assert self.clock
+        return replace(self, clock=Clock(self.clock.step_s, self.clock.stamp_s, self.clock.grace_s))
+
+    def settle(
+        self, frames: Sequence[Frame], baseline: Countdown, context: Context, final: bool
+    ) -> list[Channel] | None:
+        """The source's channels, once `frames` hold enough to tell."""
+        if not frames:
+            return None
+        times = np.concatenate([frame.times for frame in frames])
+        count = _first_records(times[:MOST_FIRST_RECORDS], baseline) or (len(times) if final else None)
+        if count is None:
+            return None
+        first = frames[: int(np.searchsorted(np.cumsum([len(frame) for frame in frames]), count)) + 1]
+        self.names = tuple(dict.fromkeys(name for frame in first for name in frame.layout.channels))
+        sample = np.concatenate([aligned(frame.take(slice(count)), self.names) for frame in first])[:count]
+        self.channels = channel_roles(self.names, sample, context.settings.roles)
+        if not any(map(is_measured, self.channels)):
+            context.output.refused[self.source] = (
+                "it has no numeric channel other than status words and identifiers"
+            )
+            return None
+        # A record that was sent twice is not a sign of coarse stamps.
+        distinct = {(time, row.tobytes()) for time, row in zip(times, sample, strict=False)}
+        self.clock = Clock(
+            *measure_rhythm(np.array([time for time, _ in distinct])), context.settings.grace_s
+        )
+        self.window_records = context.bundle.window_records
+        return self.channels
+
+    def order(
+        self, frames: Sequence[Frame], records: int, context: Context, final: bool, quiet: bool
+    ) -> list[Run | Break]:
+        """`frames` end with the source's record number `records` - 1."""
+        assert self.clock
+        times = np.concatenate([frame.times for frame in frames] or [np.empty(0)])
+        values, row = np.empty((len(times), len(self.names) + 2)), 0
+        values[:, NUMBER] = np.arange(records - len(times), records)
+        for frame in frames:
+            if frame.layout.channels != self.latest_names:
+                self._note_layout(frame, context, quiet)
+            rows = slice(row, row := row + len(frame.times))
+            values[rows, :STAT] = aligned(frame, self.names)
+            values[rows, STAT] = 0 if frame.stat is None else frame.stat
+        parts = self.clock.push(times, values, self.window_records, context.counts)
+        return parts + self.clock.drain(self.window_records, context.counts) if final else parts
+
+    def _note_layout(self, frame: Frame, context: Context, quiet: bool) -> None:
+        self.latest_names = frame.layout.channels
+        known = {*self.names, *self.strangers}
+        new = [name for name in self.latest_names if name not in known]
+        if not new or quiet or len(self.strangers) > MOST_STRANGERS:
+            return
+        self.strangers |= set(new)
+        gone = sorted(set(self.names) - set(self.latest_names))
+        change = f"added {listing(new)}" + (f" and dropped {listing(gone)}" if gone else "")
+        summary = f"the channel layout changed: it {change}; accept this item to learn the new layout"
+        time = float(frame.times[0])
+        episode = quality_episode(
+            context, self.source, "layout", summary, (time, time, time), channels=new + gone
+        )
+        self.layout_episodes = [*self.layout_episodes[1 - MOST_LAYOUT_EPISODES :], episode.id]
+        context.output.episodes.append(episode)

@@ -1,0 +1,88 @@
+"""Tells a sustained oscillation from a step or a ring-down, and measures it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_ad.features import tone
+from stream_ad.features.extractor import Extractor
+from stream_ad.features.tape import KEPT
+from stream_ad.features.tracks import ROUGH, STEP, TONE
+from stream_ad.features.watch import CALM, LOUD
+from stream_ad.records import Floats
+
+_PADDED = 4096
+_LEAST_CYCLES = 2.0
+_LEAST_SUSTAIN = 0.75  # amplitude of the second half over that of the first
+
+
+class Oscillation(NamedTuple):
+    frequency_hz: float
+    amplitude: float
+    channel: int
+
+
+def _amplitudes(samples: Floats) -> Floats:
+    time = np.linspace(-1, 1, len(samples))
+    taper = np.hanning(len(samples) + 2)[1:-1]
+    centred = samples - samples.mean()
+    wave = (centred - time * (time @ centred) / (time @ time)) * taper
+    return np.abs(np.fft.rfft(wave, _PADDED)) * 2 / taper.sum()  # type: ignore[no-any-return]
+
+
+def _sustained_peak(samples: Floats, usual: Floats) -> tuple[int, float] | None:
+    """The bin and amplitude that stand highest over `usual`, if both halves of `samples` carry them."""
+    amplitudes = _amplitudes(samples)
+    lobe = _PADDED // len(samples)
+    lowest = round(_LEAST_CYCLES * lobe)
+    near = lowest + int(np.argmax((amplitudes / usual)[lowest:]))
+    first = max(near - lobe, 0)
+    peak = first + int(np.argmax(amplitudes[first : near + lobe]))
+    if peak < lowest or peak in (first, near + lobe - 1) or amplitudes[peak] < 2 * usual[peak]:
+        return None
+    early, late = (_amplitudes(half)[peak] for half in np.array_split(samples, 2))
+    steady = (
+        _LEAST_SUSTAIN * early <= late <= 4 * early and 0.7 < amplitudes[peak] / ((early + late) / 2) < 1.4
+    )
+    return (peak, float(amplitudes[peak])) if steady else None
+
+
+def _unfold(frequency_hz: float, extractor: Extractor, channel: int) -> float:
+    """Samples are coarser than records, so a fast wave shows as a slow one. The records' own turn tells which."""
+    track, shape = extractor.tracks[channel], extractor.shape
+    if extractor.features[0, channel, ROUGH] < LOUD or shape.per_sample == 1:
+        return frequency_hz
+    crude_hz = np.arccos(np.clip(track["turn"] / track["squares"], -1, 1)) / (2 * np.pi * shape.step_s)
+    folds = np.arange(shape.per_sample / 2 + 1) / shape.sample_s
+    options = np.abs(np.concatenate([folds - frequency_hz, folds + frequency_hz]))
+    return float(options[np.argmin(np.abs(options - crude_hz))])
+
+
+def find_oscillation(extractor: Extractor, age: int) -> Oscillation | None:
+    """Look at the channels that now move the most, `age` windows after an episode's onset."""
+    now, tape, shape = extractor.features[0], extractor.tape, extractor.shape
+    listens = extractor.watch["listens"][0]
+    strength = now[:, TONE] if listens else np.maximum(now[:, STEP], now[:, ROUGH])
+    for channel in map(int, np.argsort(-strength)[:3]):
+        if strength[channel] < CALM:
+            break
+        track = extractor.tracks[channel]
+        # A tone is heard some time after it begins.
+        reach = min(KEPT, int(track["intact"]), age + (tone.LENGTH // shape.samples // 2 if listens else 0))
+        samples = tape.samples(channel, slice(tape.end - reach, tape.end)).astype(np.float64)
+        known = np.flatnonzero(np.isfinite(samples))
+        for length in (96, 160, 256, 400) if listens else (24, 48):
+            if length > len(samples) or len(known) < 2:
+                break
+            recent = np.interp(np.arange(len(samples) - length, len(samples)), known, samples[known])
+            if listens:
+                bins = np.arange(_PADDED // 2 + 1) * tone.LENGTH / _PADDED - 1
+                usual = np.sqrt(np.interp(bins, np.arange(tone.BINS), extractor.spectra[channel, tone.USUAL]))
+                usual = np.maximum(usual, track["scale"][TONE])
+            else:
+                # With no usual spectrum to go by, the wave must make up most of the movement.
+                usual = np.full(_PADDED // 2 + 1, 0.55 * recent.std() + track["scale"][STEP])
+            if found := _sustained_peak(recent, usual):
+                frequency_hz = _unfold(found[0] / (_PADDED * shape.sample_s), extractor, channel)
+                return Oscillation(round(frequency_hz, 3), found[1], channel)
+    return None

@@ -1,0 +1,52 @@
+"""The rolling cut above which a window is a candidate."""
+
+import numpy as np
+from msgspec import Struct
+
+from stream_ad.compiled import compiled
+from stream_ad.records import Floats
+
+HISTORY = 600  # windows
+
+
+@compiled
+def _roll(recent: Floats, count: int, scores: Floats, share: float, learn: bool, cuts: Floats) -> int:
+    """`recent` holds the same scores twice: as a ring, and sorted."""
+    ring, ordered = recent[0], recent[1]
+    for index in range(len(scores)):
+        score, size = scores[index], min(count, len(ring))
+        cuts[index] = ordered[min(size - 1, int((1 - share) * size))] if size else score
+        if not learn:
+            continue
+        # Overwrite the oldest score, then walk the new one to its place.
+        place = size
+        if size == len(ring):
+            low, high = 0, size - 1
+            while low < high:
+                middle = (low + high) // 2
+                low, high = (middle + 1, high) if ordered[middle] < ring[count % size] else (low, middle)
+            place = low
+            while place + 1 < size and ordered[place + 1] < score:
+                ordered[place] = ordered[place + 1]
+                place += 1
+        while place > 0 and ordered[place - 1] > score:
+            ordered[place] = ordered[place - 1]
+            place -= 1
+        ordered[place] = ring[count % len(ring)] = score
+        count += 1
+    return count
+
+
+class RollingCut(Struct):
+    recent: np.ndarray
+    count: int = 0
+
+    @classmethod
+    def create(cls, history: int = HISTORY) -> "RollingCut":
+        return cls(np.zeros((2, history)))
+
+    def cuts(self, scores: Floats, share: float, learn: bool = True) -> Floats:
+        """For each score, what the top `share` of those before it exceeded."""
+        cuts = np.empty(len(scores))
+        self.count = _roll(self.recent, self.count, scores, share, learn, cuts)
+        return cuts

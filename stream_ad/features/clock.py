@@ -1,0 +1,206 @@
+"""Puts a source's records in order, and tells gaps, clock jumps and rate changes from mere jitter."""
+
+from bisect import insort
+from collections import Counter
+from typing import Literal, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from stream_ad.compiled import compiled
+from stream_ad.records import Floats
+
+WINDOW_S = 0.5
+STAT, NUMBER = -2, -1  # after a record's channels come its status word and its place in the input
+LATE_LIMIT_S = 10.0  # further back than this, a run of records means that the clock has moved
+RHYTHM_RECORDS = 32  # this many steps of one new length are a new reporting rate
+
+
+class Run(NamedTuple):
+    """Evenly spaced records. Short holes are rows of NaN."""
+
+    times: Floats
+    values: Floats
+    seen: Floats  # the newest stamp that had been read when each record was let through
+
+
+class Break(NamedTuple):
+    """What lies between two runs. No window spans it."""
+
+    cause: Literal["gap", "jump", "rate"]
+    before: float
+    after: float
+    seen: float
+    step_s: float  # from here on
+
+
+class Record(Struct, array_like=True):
+    time: float
+    values: np.ndarray
+
+
+def measure_rhythm(times: Floats) -> tuple[float, float]:
+    """The seconds between records and between distinct stamps. Coarse stamps make the second longer."""
+    stamps, shares = np.unique(times, return_counts=True)
+    if len(stamps) < 2:
+        return 1.0, 1.0
+    steps = np.diff(stamps)
+    usual = steps <= 1.5 * np.quantile(steps, 0.4, method="higher")
+    usual[0] &= usual.sum() == 1  # the first stamp may have lost records to the start of the input
+    step = float(steps[usual].sum() / shares[:-1][usual].sum())
+    if step < 0.2 and abs(round(1 / step) * step - 1) < 0.03:
+        step = 1 / round(1 / step)
+    return step, max(step, float(steps[usual].mean()))
+
+
+@compiled
+def _count_regular(times: Floats, last: float, shortest: float, longest: float) -> int:
+    for index in range(len(times)):
+        if not shortest < times[index] - last <= longest:
+            return index
+        last = times[index]
+    return len(times)
+
+
+class Clock(Struct):
+    """A record that continues the rhythm passes at once. One behind a hole waits for the grace period."""
+
+    step_s: float
+    stamp_s: float
+    grace_s: float
+    last: Record | None = None
+    newest: float = -np.inf
+    waiting: list[Record] = []  # behind a hole, in order of time
+    overtaken: int = 0  # records that passed while the first of `waiting` stood still
+    behind: list[Record] = []  # far in the past: late, unless more of the kind follow
+    odd_steps: list[float] = []  # stamps of the latest records in a row that broke the rhythm
+
+    def push(
+        self, times: Floats, values: Floats, window_records: int | None, counts: Counter[str]
+    ) -> list[Run | Break]:
+        """`values` is (records, columns). Holes shorter than a window are filled."""
+        output = _Output(window_records, counts)
+        index = 0
+        while index < len(times):
+            if self.last and not (self.waiting or self.behind or self.odd_steps):
+                regular = _count_regular(times[index:], self.last.time, 0.7 * self.step_s, 1.5 * self.stamp_s)
+                if regular:
+                    rows = slice(index, index := index + regular)
+                    output.add(Run(times[rows], values[rows], times[rows]))
+                    self.newest = float(times[index - 1])
+                    self.last = Record(self.newest, values[index - 1].copy())
+                    continue
+            self._admit(Record(float(times[index]), values[index].copy()), output)
+            index += 1
+        return output.finish()
+
+    def drain(self, window_records: int | None, counts: Counter[str]) -> list[Run | Break]:
+        """Stop waiting for whatever is missing."""
+        output = _Output(window_records, counts)
+        while self.waiting:
+            self._pass(self.waiting.pop(0), output)
+        return output.finish()
+
+    def _admit(self, record: Record, output: "_Output") -> None:
+        lead = record.time - self.last.time if self.last else np.inf
+        if lead < -max(LATE_LIMIT_S, 3 * self.stamp_s):
+            self._fall_behind(record, output)
+            return
+        output.counts["late"] += len(self.behind) + (lead < 0)
+        self.behind = []
+        if lead < 0:
+            return
+        self.newest = max(record.time, self.newest) if self.waiting else record.time
+        insort(self.waiting, record, key=lambda it: it.time)
+        patience = int(self.grace_s / self.step_s)
+        while self.waiting and (len(self.waiting) > patience or self._continues(self.waiting[0])):
+            self._pass(self.waiting.pop(0), output)
+        self._drop_strays(patience, output)
+
+    def _continues(self, record: Record) -> bool:
+        return self.last is not None and record.time - self.last.time <= 1.5 * self.stamp_s
+
+    def _drop_strays(self, patience: int, output: "_Output") -> None:
+        """A stamp from the far future must not hold the buffer for ever."""
+        stray = (
+            self.last
+            and self.waiting
+            and self.waiting[-1].time - self.last.time > LATE_LIMIT_S + self.grace_s
+        )
+        self.overtaken = self.overtaken + 1 if stray else 0
+        if self.overtaken > 2 * patience:
+            self.waiting.pop()
+            self.newest = max(record.time for record in [*self.waiting, self.last] if record)
+            output.counts["late"] += 1
+
+    def _fall_behind(self, record: Record, output: "_Output") -> None:
+        self.behind.append(record)
+        if len(self.behind) < max(3, 1 / self.step_s):
+            return
+        while self.waiting:
+            self._pass(self.waiting.pop(0), output)
+        records, self.behind = sorted(self.behind, key=lambda it: it.time), []
+        self.newest = records[-1].time
+        for it in records:
+            self._pass(it, output)
+
+    def _pass(self, record: Record, output: "_Output") -> None:
+        last, self.last = self.last, record
+        if last is not None:
+            lead = record.time - last.time
+            if lead == 0 and np.array_equal(record.values[:NUMBER], last.values[:NUMBER], equal_nan=True):
+                output.counts["duplicates"] += 1
+                return
+            if lead < 0:
+                self.odd_steps = []
+                output.add(Break("jump", last.time, record.time, self.newest, self.step_s))
+            elif self._rate_changed(lead, record.time):
+                output.add(Break("rate", last.time, record.time, self.newest, self.step_s))
+            elif lead > 1.5 * self.stamp_s:
+                self._bridge(last, record, output)
+        output.rows.append((record.time, record.values, self.newest))
+
+    def _bridge(self, last: Record, record: Record, output: "_Output") -> None:
+        missing = round((record.time - last.time - self.stamp_s) / self.step_s)
+        if missing >= (output.window_records or round(WINDOW_S / self.step_s) or 1):
+            output.counts["gaps"] += 1
+            output.add(Break("gap", last.time, record.time, self.newest, self.step_s))
+            return
+        absent = np.full_like(record.values, np.nan)
+        output.rows += [
+            (last.time + self.step_s * (skipped + 1), absent, self.newest) for skipped in range(missing)
+        ]
+
+    def _rate_changed(self, lead: float, time: float) -> bool:
+        coarse = self.stamp_s > 1.2 * self.step_s
+        if lead <= 1.5 * self.stamp_s and (coarse or lead > 0.7 * self.step_s or lead == 0):
+            self.odd_steps = []
+            return False
+        self.odd_steps.append(time)
+        if len(self.odd_steps) < RHYTHM_RECORDS:
+            return False
+        times, self.odd_steps = np.array(self.odd_steps), []
+        step_s, stamp_s = measure_rhythm(times)
+        if np.mean(np.abs(np.diff(times) / step_s - 1) < 0.3) < 0.6:
+            return False
+        self.step_s, self.stamp_s = step_s, stamp_s
+        return True
+
+
+class _Output:
+    """Gathers single records into runs."""
+
+    def __init__(self, window_records: int | None, counts: Counter[str]) -> None:
+        self.window_records = window_records
+        self.counts = counts
+        self.rows: list[tuple[float, Floats, float]] = []
+        self._parts: list[Run | Break] = []
+
+    def add(self, part: Run | Break) -> None:
+        self.finish().append(part)
+
+    def finish(self) -> list[Run | Break]:
+        if self.rows:
+            self._parts.append(Run(*(np.array(column) for column in zip(*self.rows, strict=True))))
+            self.rows = []
+        return self._parts

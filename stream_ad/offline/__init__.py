@@ -1,0 +1,1 @@
+"""The two stages chained in one process, for recordings, the demo and the benchmarks."""

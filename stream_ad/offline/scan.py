@@ -1,0 +1,84 @@
+"""A whole recording through the pipeline."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from stream_ad.detect.detector import Detector, Scored
+from stream_ad.detect.settings import DEFAULT_BASELINE, DetectorSettings
+from stream_ad.errors import UserError
+from stream_ad.model.bundle import Bundle
+from stream_ad.offline.pipeline import Pipeline
+from stream_ad.records import Frame, Item, SourceStatus
+from stream_ad.settings import Span
+from stream_ad.triage.desk import Desk
+from stream_ad.triage.settings import DeskSettings
+
+log = logging.getLogger(__name__)
+
+_LEFT_TO_SCORE = 1.05  # a recording is too short unless it outlasts the default baseline by this much
+
+
+@dataclass(frozen=True)
+class Findings:
+    items: list[Item]  # the last revision of each, merged ones included
+    scores: dict[str, list[Scored]]
+    detector: Detector
+
+    def sources(self) -> list[SourceStatus]:
+        return self.detector.status()
+
+
+def _with_baselines(
+    frames: Iterable[Frame], bundle: Bundle | None
+) -> Iterator[tuple[list[Frame], Span | None]]:
+    """Hold each source back until it is clear whether the default baseline leaves anything to score."""
+    held: dict[str, list[Frame]] = {}
+    released = set(bundle.sources if bundle else ())
+    for frame in frames:
+        if frame.source in released or (bundle and bundle.row_model(frame.layout)):
+            yield [frame], None
+            continue
+        early = held.setdefault(frame.source, [])
+        early.append(frame)
+        long_enough = abs(frame.times[-1] - early[0].times[0]) >= _LEFT_TO_SCORE * DEFAULT_BASELINE.seconds
+        if long_enough and sum(map(len, early)) >= _LEFT_TO_SCORE * DEFAULT_BASELINE.rows:
+            released.add(frame.source)
+            yield held.pop(frame.source), None
+    for source, early in held.items():
+        quarter = max(1, sum(map(len, early)) // 4)
+        log.warning(
+            "%s is too short for the default baseline: taking its first quarter, %d rows", source, quarter
+        )
+        yield early, Span(rows=quarter)
+
+
+def _fitting(frames: Iterable[Frame], bundle: Bundle) -> Iterator[Frame]:
+    seen = set()
+    for frame in frames:
+        if frame.source not in seen and not bundle.fits(frame.layout):
+            raise UserError(
+                f"the model was trained on other channels than {frame.source} has: "
+                "train one on this layout, or leave out --model"
+            )
+        seen.add(frame.source)
+        yield frame
+
+
+def scan_frames(
+    frames: Iterable[Frame],
+    settings: DetectorSettings,
+    desk: DeskSettings,
+    bundle: Bundle | None = None,
+    keep_scores: bool = False,
+) -> Findings:
+    pipeline = Pipeline(Detector(settings, bundle), Desk(desk), keep_scores)
+    frames = _fitting(frames, bundle) if bundle and (bundle.layouts or bundle.rows) else frames
+    steps = (([frame], None) for frame in frames) if settings.baseline else _with_baselines(frames, bundle)
+    items: dict[str, Item] = {}
+    for step in steps:
+        items.update((item.id, item) for item in pipeline.step(*step))
+    items.update((item.id, item) for item in pipeline.finish())
+    for source in pipeline.detector.learning():
+        log.warning("%s ended before its baseline did, so nothing in it was scored", source)
+    return Findings(list(items.values()), pipeline.scores, pipeline.detector)
