@@ -13,6 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from stream_ad.errors import UserError
+from stream_ad.telemetry.c37118.capture import capture_format, open_capture
 from stream_ad.telemetry.merge import merged
 from stream_ad.telemetry.opening import STDIN, open_bytes, open_text
 from stream_ad.telemetry.read_settings import ReadSettings
@@ -74,8 +75,11 @@ def open_recording(path: Path, source: str, settings: ReadSettings) -> Recording
     """A file's content says what format it is in, whatever its name."""
     with _blamed_on(path):
         with open_bytes(path) as file:
-            magic = file.read(4)
-        recording = TableReader(_open_table(path, magic, settings), path, source, settings).recording()
+            magic = file.read(1 << 16)
+        if captured := capture_format(magic):
+            recording = open_capture(path, source, captured)
+        else:
+            recording = TableReader(_open_table(path, magic, settings), path, source, settings).recording()
 
     def chunks(found: Iterator[Chunk]) -> Iterator[Chunk]:
         with _blamed_on(path):

@@ -13,7 +13,6 @@ Texts = NDArray[np.object_]
 
 # Keys of a telemetry message that are not channels.
 _RESERVED = ("source", "time", "stat")
-MAX_CHANNELS = 20_000
 
 
 @dataclass(slots=True)

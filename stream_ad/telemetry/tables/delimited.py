@@ -13,9 +13,9 @@ import pyarrow.csv
 
 from stream_ad.errors import UserError
 from stream_ad.telemetry.datasets import kdd99_names
+from stream_ad.telemetry.messages import MAX_CHANNELS
 from stream_ad.telemetry.opening import BLOCK_CHARS, line_blocks, read_line
 from stream_ad.telemetry.read_settings import ReadSettings
-from stream_ad.telemetry.recording import MAX_CHANNELS
 from stream_ad.telemetry.tables.cells import kind_of
 from stream_ad.telemetry.tables.header import Row, first_data_row, names_and_units, width_of
 from stream_ad.telemetry.tables.table import Table

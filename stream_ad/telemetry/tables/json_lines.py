@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.json
 
 from stream_ad.errors import UserError
+from stream_ad.telemetry.messages import MAX_CHANNELS
 from stream_ad.telemetry.opening import line_blocks, open_text
 from stream_ad.telemetry.read_settings import ReadSettings
-from stream_ad.telemetry.recording import MAX_CHANNELS
 from stream_ad.telemetry.tables.table import Table, flattened
 
 _SAMPLE_ROWS = 5000

@@ -9,7 +9,8 @@ import numpy as np
 
 from stream_ad.errors import UserError
 from stream_ad.records import Frame, Ints, Layout
-from stream_ad.telemetry.recording import MAX_CHANNELS, Chunk, join_chunks, unique_names
+from stream_ad.telemetry.messages import MAX_CHANNELS
+from stream_ad.telemetry.recording import Chunk, join_chunks, unique_names
 from stream_ad.telemetry.spill import Parked, Spill
 
 log = logging.getLogger(__name__)

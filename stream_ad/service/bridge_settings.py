@@ -1,0 +1,52 @@
+"""How `bridge` reaches a PMU."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from stream_ad.errors import UserError
+from stream_ad.settings import setting
+
+_USUAL_PORTS = {"tcp": 4712, "udp": 4713}
+
+
+class Endpoint(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, url: str) -> "Endpoint":
+        try:
+            parts = urlsplit(url)
+            host, port = parts.hostname, _USUAL_PORTS.get(parts.scheme) if parts.port is None else parts.port
+            if parts.scheme in _USUAL_PORTS and host and port is not None and host.encode("idna"):
+                return cls(parts.scheme, host, port)
+        except ValueError:
+            pass
+        raise UserError(f"{url!r} is not a PMU's address: write tcp://HOST:PORT or udp://HOST:PORT")
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class BridgeSettings:
+    idcode: int | None = setting(
+        None, "ID code of the PMU's stream. [default: ask as 1, take any]", metavar="N"
+    )
+    source: str | None = setting(None, "Name of the source. [default: STATION-IDCODE]", metavar="NAME")
+    listen: bool = setting(False, "Send nothing: receive at this UDP address from a PMU that broadcasts.")
+    buffer_mib: float = setting(
+        256.0, "MiB of records to keep through a Kafka outage.", flag="buffer", metavar="MIB"
+    )
+    silence_s: float = setting(
+        5.0, "Seconds without data until it connects again.", flag="silence", metavar="SECONDS"
+    )
+    http: str | None = setting(None, "Serve /metrics at this address.", metavar="HOST:PORT")
+
+    def __post_init__(self) -> None:
+        if not 0 <= (self.idcode or 0) <= 0xFFFF:
+            raise UserError(f"--idcode {self.idcode}: an ID code lies between 0 and 65535")
+        if not (0 < self.buffer_mib < 1e6 and 0 < self.silence_s < 1e6):
+            raise UserError("--buffer and --silence must be above 0 and below a million")

@@ -1,0 +1,83 @@
+"""One device's stream of frames, read under the configuration that is in force."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from stream_ad.records import Frame
+from stream_ad.telemetry.c37118.config import parse_config
+from stream_ad.telemetry.c37118.data import DataFormat
+from stream_ad.telemetry.c37118.framing import FrameType, type_of
+
+# Devices that only broadcast repeat their configuration once a minute.
+MAX_HELD_FRAMES = 8192
+MAX_HELD_BYTES = 32 << 20
+_CHANGE_PATIENCE_S = 3
+
+
+class Stream:
+    """Data that comes before its configuration, or just as STAT announces a new one, waits for it."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.format: DataFormat | None = None
+        self.dropped: Counter[str] = Counter()  # frames, by reason
+        self._is_confirmed = False  # CFG-2 says what is sent, and CFG-1 only what could be
+        self._held: deque[bytes] = deque()
+        self._held_bytes = 0
+        self._change_flags: int | None = None
+
+    @property
+    def needs_config(self) -> bool:
+        return self.format is None or bool(self._held)
+
+    def read(self, frames: Sequence[bytes]) -> Iterator[Frame]:
+        for (kind, _), run in groupby(frames, lambda frame: (type_of(frame), len(frame))):
+            if kind == FrameType.DATA:
+                yield from self._data(list(run))
+            elif kind in (FrameType.CONFIG_1, FrameType.CONFIG_2):
+                for frame in run:
+                    yield from self._configure(frame)
+
+    def flush(self) -> Iterator[Frame]:
+        """Stop waiting, and read what fits the configuration at hand."""
+        fitting = [frame for frame in self._held if self.format and len(frame) == self.format.size]
+        self.dropped["no matching configuration"] += len(self._held) - len(fitting)
+        self._held, self._held_bytes = deque(), 0
+        if self.format and fitting:
+            self._change_flags = self.format.change_flags(fitting[-1:])[0]
+            yield self.format.decode(fitting, self.source)
+
+    def _configure(self, frame: bytes) -> Iterator[Frame]:
+        config, is_confirmed = parse_config(frame), type_of(frame) == FrameType.CONFIG_2
+        if config is None:
+            self.dropped["bad configuration"] += 1
+        elif is_confirmed or not self._is_confirmed or self._has_misfits():
+            if self.format is None or self.format.config != config:
+                self.format = DataFormat(config)
+            self._is_confirmed = is_confirmed
+            yield from self.flush()
+
+    def _has_misfits(self) -> bool:
+        return bool(self._held) and (self.format is None or len(self._held[-1]) != self.format.size)
+
+    def _data(self, frames: list[bytes]) -> Iterator[Frame]:
+        form = self.format
+        if form and len(frames[0]) == form.size and not self._held:
+            # The 2005 edition raises the flag after a change, and the 2011 edition lowers it at one.
+            flags = form.change_flags(frames)
+            self._change_flags = flags[0] if self._change_flags is None else self._change_flags
+            steady = next(iter(np.flatnonzero(flags != self._change_flags)), len(frames))
+            if steady:
+                yield form.decode(frames[:steady], self.source)
+            frames = frames[steady:]
+        self._held += frames
+        self._held_bytes += sum(map(len, frames))
+        if form and self._held and not self._has_misfits():
+            if len(self._held) * (form.config.period_s or 1) > _CHANGE_PATIENCE_S:
+                yield from self.flush()
+        while len(self._held) > MAX_HELD_FRAMES or self._held_bytes > MAX_HELD_BYTES:
+            self._held_bytes -= len(self._held.popleft())
+            self.dropped["no matching configuration"] += 1
