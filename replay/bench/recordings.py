@@ -54,3 +54,20 @@ RECORDINGS = (
         (Event("switching", 175, 205), Event("switching", 270, 300), Event("switching", 480, 520)),
     ),
 )
+
+
+class Stretch(NamedTuple):
+    """A part of one or more recordings with no event, long enough for a baseline, a fault and 30 s after it."""
+
+    stems: tuple[str, ...]
+    start: float
+    baseline_s: float
+    end: float
+    without: str = "\0"  # channels that are not healthy in it
+
+
+HEALTHY_STRETCHES = (
+    Stretch(("isone_case3",), 0, 17, 50, without="Sub:2:"),
+    Stretch(("oge_terminal1", "oge_terminal107"), 0, 45, 82),
+    Stretch(("oge_terminal1", "oge_terminal107"), 312, 45, 390),
+)

@@ -35,7 +35,7 @@ class Acceptance(Struct):
         )
         for part, running in _BASELINE.items():
             tracks[part][channels] = tracks[running][channels]
-        spectra[channels, tone.USUAL] = spectra[channels].max(axis=1)
+        spectra[channels, tone.USUAL] = spectra[channels, : tone.EVIDENCE].max(axis=1)
         tracks["tone"][channels] = 0
         return before
 

@@ -19,6 +19,7 @@ MOST_OPEN = 8
 LEAD_IN = 24  # windows of evidence before the onset
 YOUNG = KEPT - LEAD_IN  # windows for which the onset is still on the tape
 GROWTH = 120  # windows without a new channel, after which one is a new event
+SUSTAINED = 8  # windows
 HEARTBEAT = 600  # windows between revisions that only move `end`
 
 
@@ -31,7 +32,27 @@ class OpenAlert(Struct):
     peaks: np.ndarray  # (channels, features)
     score: float
     change: float = 0.0  # of the leading channel
+    jolted: bool = False  # it began with a step
     oscillation: Oscillation | None = None
+    first_heard: Oscillation | None = None
+
+    def hear(self, wave: Oscillation | None) -> None:
+        """After a jolt, a wave counts once it has kept its frequency and its size for some time."""
+        if wave is None:
+            return
+        first = self.first_heard
+        if self.jolted and not self.oscillation:
+            if (
+                first is None
+                or abs(wave.frequency_hz - first.frequency_hz) > 0.06
+                or wave.excess < 0.7 * first.excess
+            ):
+                self.first_heard = wave
+                return
+            if wave.window - first.window < SUSTAINED:
+                return
+        if self.oscillation is None or wave.sureness > self.oscillation.sureness:
+            self.oscillation = wave
 
 
 class Alerts(Struct):
@@ -94,7 +115,7 @@ class Alerts(Struct):
         start = float(tape.marks[tape.end - 1 - age, START])
         extractor.tracks["held"][channels] = np.maximum(extractor.tracks["held"][channels], 1)
         extractor.tracks["calm"][channels] = 0
-        watch["last_jolt"], self.clear_from = window, window + 1
+        watch["last_begun"], self.clear_from = window, window + 1
         episode = Episode(
             id=episode_id(self.source, start),
             revision=-1,
@@ -114,6 +135,7 @@ class Alerts(Struct):
         self.open.append(
             OpenAlert(episode, window - age, window, window, channels, peaks, float(newest[SCORE]))
         )
+        self.open[-1].jolted = bool(now[:, STEP].max() >= LOUD and extractor.watch["listens"][0])
 
     def _revise(self, alert: OpenAlert, extractor: Extractor, limit: float, context: Context) -> None:
         window, old, end = int(extractor.watch["windows"][0]), alert.episode, extractor.tape.end
@@ -122,10 +144,7 @@ class Alerts(Struct):
             if window - alert.sent >= HEARTBEAT:
                 self._send(alert, old, extractor, context)
             return
-        found = find_oscillation(extractor, age)
-        known = alert.oscillation
-        if found and (not known or found.channel != known.channel or found.amplitude > known.amplitude):
-            alert.oscillation = found
+        alert.hear(find_oscillation(extractor, age, alert.jolted))
         ranked = explain.rank(explain.responsibility(alert.peaks))
         names = [extractor.channels[channel].name for channel in ranked]
         since_onset = slice(end - min(age + 1, KEPT), end)

@@ -54,15 +54,24 @@ def unit_of(extractor: Extractor, channel: int) -> str:
         return "deg, relative"
     if form == LONE_ANGLE:
         return "Hz off nominal"
-    return described.unit or {"frequency": "Hz", "rocof": "Hz/s"}.get(described.role, "")
+    return {"frequency": "Hz", "rocof": "Hz/s"}.get(described.role, described.unit)
 
 
 def amount(extractor: Extractor, channel: int, change: float, level: float | None) -> str:
     """A change from `level`, in the words that an engineer would use."""
     unit = unit_of(extractor, channel).split(",")[0].split(" off")[0]
-    if extractor.tracks["relative"][channel] and level and abs(change) <= 2 * abs(level):
+    if (
+        extractor.tracks["relative"][channel]
+        and not is_unexplained(extractor, channel)
+        and level
+        and abs(change) <= 2 * abs(level)
+    ):
         return f"{100 * abs(change / level):.3g}%"
-    return f"{1000 * abs(change):.3g} mHz" if unit == "Hz" else f"{abs(change):.3g} {unit}".strip()
+    return (
+        f"{1000 * abs(change):.3g} mHz"
+        if unit == "Hz" and abs(change) < 1
+        else f"{abs(change):.3g} {unit}".strip()
+    )
 
 
 def largest_change(extractor: Extractor, channel: int, windows: slice) -> float:

@@ -7,12 +7,15 @@ import numpy as np
 from stream_ad.features import tone
 from stream_ad.features.extractor import Extractor
 from stream_ad.features.tape import KEPT
-from stream_ad.features.tracks import ROUGH, STEP, TONE
+from stream_ad.features.tracks import ROUGH, SHIFT, STEP, TONE
 from stream_ad.features.watch import CALM, LOUD
 from stream_ad.records import Floats
 
-_PADDED = 4096
+_CHANNELS = 5
+_PADDED = 2048
 _LEAST_CYCLES = 2.0
+_LEAST_EXCESS = 2.5
+_RING_DOWN = 6  # windows after a jolt that are left out
 _LEAST_SUSTAIN = 0.75  # amplitude of the second half over that of the first
 
 
@@ -20,6 +23,9 @@ class Oscillation(NamedTuple):
     frequency_hz: float
     amplitude: float
     channel: int
+    excess: float  # amplitude over the usual one
+    sureness: float  # of the frequency
+    window: int  # when it was measured
 
 
 def _amplitudes(samples: Floats) -> Floats:
@@ -30,21 +36,21 @@ def _amplitudes(samples: Floats) -> Floats:
     return np.abs(np.fft.rfft(wave, _PADDED)) * 2 / taper.sum()  # type: ignore[no-any-return]
 
 
-def _sustained_peak(samples: Floats, usual: Floats) -> tuple[int, float] | None:
-    """The bin and amplitude that stand highest over `usual`, if both halves of `samples` carry them."""
+def _sustained_peak(samples: Floats, usual: Floats) -> tuple[int, float, float] | None:
+    """The bin, amplitude and excess that stand highest over `usual`, if both halves of `samples` carry them."""
     amplitudes = _amplitudes(samples)
     lobe = _PADDED // len(samples)
     lowest = round(_LEAST_CYCLES * lobe)
     near = lowest + int(np.argmax((amplitudes / usual)[lowest:]))
     first = max(near - lobe, 0)
     peak = first + int(np.argmax(amplitudes[first : near + lobe]))
-    if peak < lowest or peak in (first, near + lobe - 1) or amplitudes[peak] < 2 * usual[peak]:
+    if peak < lowest or peak in (first, near + lobe - 1) or amplitudes[peak] < _LEAST_EXCESS * usual[peak]:
         return None
     early, late = (_amplitudes(half)[peak] for half in np.array_split(samples, 2))
     steady = (
         _LEAST_SUSTAIN * early <= late <= 4 * early and 0.7 < amplitudes[peak] / ((early + late) / 2) < 1.4
     )
-    return (peak, float(amplitudes[peak])) if steady else None
+    return (peak, float(amplitudes[peak]), float(amplitudes[peak] / usual[peak])) if steady else None
 
 
 def _unfold(frequency_hz: float, extractor: Extractor, channel: int) -> float:
@@ -58,22 +64,25 @@ def _unfold(frequency_hz: float, extractor: Extractor, channel: int) -> float:
     return float(options[np.argmin(np.abs(options - crude_hz))])
 
 
-def find_oscillation(extractor: Extractor, age: int) -> Oscillation | None:
+def find_oscillation(extractor: Extractor, age: int, jolted: bool) -> Oscillation | None:
     """Look at the channels that now move the most, `age` windows after an episode's onset."""
     now, tape, shape = extractor.features[0], extractor.tape, extractor.shape
-    listens = extractor.watch["listens"][0]
+    listens, window = extractor.watch["listens"][0], int(extractor.watch["windows"][0])
+    # A tone is heard some time after it begins, while what follows a jolt is at first only its ring-down.
+    age += -_RING_DOWN if jolted else tone.LENGTH // shape.samples // 2 if listens else 0
     strength = now[:, TONE] if listens else np.maximum(now[:, STEP], now[:, ROUGH])
-    for channel in map(int, np.argsort(-strength)[:3]):
-        if strength[channel] < CALM:
+    waves = []
+    for channel in map(int, np.argsort(-strength)[:_CHANNELS]):
+        # A ripple on top of a far larger step is not what happened.
+        if strength[channel] < max(CALM, 0.4 * now[channel, SHIFT]):
             break
         track = extractor.tracks[channel]
-        # A tone is heard some time after it begins.
-        reach = min(KEPT, int(track["intact"]), age + (tone.LENGTH // shape.samples // 2 if listens else 0))
+        reach = max(0, min(KEPT, int(track["intact"]), age))
         samples = tape.samples(channel, slice(tape.end - reach, tape.end)).astype(np.float64)
         known = np.flatnonzero(np.isfinite(samples))
-        for length in (96, 160, 256, 400) if listens else (24, 48):
+        for length in (400, 256, 160, 96, 64) if listens else (48, 24):
             if length > len(samples) or len(known) < 2:
-                break
+                continue
             recent = np.interp(np.arange(len(samples) - length, len(samples)), known, samples[known])
             if listens:
                 bins = np.arange(_PADDED // 2 + 1) * tone.LENGTH / _PADDED - 1
@@ -81,8 +90,17 @@ def find_oscillation(extractor: Extractor, age: int) -> Oscillation | None:
                 usual = np.maximum(usual, track["scale"][TONE])
             else:
                 # With no usual spectrum to go by, the wave must make up most of the movement.
-                usual = np.full(_PADDED // 2 + 1, 0.55 * recent.std() + track["scale"][STEP])
+                usual = np.full(_PADDED // 2 + 1, 0.4 * recent.std() + track["scale"][STEP])
             if found := _sustained_peak(recent, usual):
                 frequency_hz = _unfold(found[0] / (_PADDED * shape.sample_s), extractor, channel)
-                return Oscillation(round(frequency_hz, 3), found[1], channel)
-    return None
+                waves.append(
+                    Oscillation(
+                        round(frequency_hz, 3), found[1], channel, found[2], found[2] * length, window
+                    )
+                )
+                break
+    # A channel that is driven hard may show a harmonic, so the channels vote.
+    waves.sort(key=lambda wave: wave.frequency_hz)
+    middle_hz = waves[(len(waves) - 1) // 2].frequency_hz if waves else 0.0
+    agreeing = [wave for wave in waves if abs(wave.frequency_hz - middle_hz) < 0.05]
+    return max(agreeing, key=lambda wave: wave.sureness, default=None)

@@ -56,6 +56,11 @@ def _set_floors(tracks: Table, means: Floats, pmus: Ints) -> None:
     flows = (tracks["group"] == FLOW) & (tracks["relative"] == 1)
     if flows.any():
         tracks["least_level"][flows] = np.clip(0.5 * np.median(levels[flows]), 0, 10 * levels[flows])
+    # The angle of a small current swings widely for the same reason.
+    weakest = np.ones(len(highest))
+    np.maximum.at(weakest, pmus[flows], (tracks["least_level"] / np.maximum(levels, 1e-30))[flows])
+    flow_angles = (tracks["group"] == FLOW) & ~flows
+    tracks["floor"][flow_angles] *= weakest[pmus[flow_angles], None]
     # A value that flickers by its last digit, or has never moved, has a noise that the baseline cannot show.
     moves = np.abs(np.diff(means, axis=0))
     smallest = np.nan_to_num(np.nanmin(np.where(moves > 0, moves, np.nan), axis=0))

@@ -62,7 +62,8 @@ def rescale(track: Row) -> None:
         spread = math.sqrt(track.variance[feature] * (1.0 + 4.0 / max(looks, 0.05)))
         track.scale[feature] = max(spread, track.floor[feature] * level)
     track.scale[ROUGH] = max(track.scale[ROUGH], 0.4 * track.usually_rough)
-    track.scale[TONE] = track.floor[TONE] * level
+    # Real channels carry faint tones that come and go. One that is lost in the channel's noise is no event.
+    track.scale[TONE] = max(track.floor[TONE] * level, 0.15 * math.sqrt(track.variance[STEP]))
 
 
 @compiled

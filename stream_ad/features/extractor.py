@@ -26,7 +26,7 @@ class Extractor(Struct):
     tape: Tape
     watch: np.ndarray
     tracks: np.ndarray
-    spectra: np.ndarray  # (channels, 2, bins)
+    spectra: np.ndarray  # (channels, 3, bins)
     features: np.ndarray  # (2, channels, features): the last window's, and their peaks
     mixing: np.ndarray
     baseline: list[np.ndarray] = []  # window summaries, until the scaling is fitted
@@ -45,7 +45,7 @@ class Extractor(Struct):
             Tape.create(shape.samples, len(measured)),
             watch,
             create_tracks(measured, signals),
-            np.zeros((len(measured), 2, tone.BINS), np.float32),
+            np.zeros((len(measured), 3, tone.BINS), np.float32),
             np.zeros((2, len(measured), len(FEATURES))),
             np.zeros((0, 0)),
         )
@@ -103,7 +103,7 @@ class Extractor(Struct):
         self.windower.close()
         self.windower.cut["place"] = 0
         self.tape = Tape.create(self.shape.samples, len(self.tracks))
-        self.watch["windows"] = self.watch["last_jolt"] = 0
+        self.watch["windows"] = self.watch["last_begun"] = 0
         for field in ("intact", "lost", "tone", "last_abnormal"):
             self.tracks[field] = 0
         self.tracks["missed"] = 1e9

@@ -12,8 +12,10 @@ LENGTH = 128  # samples: 12.8 s of a fast source, so bins 0.08 Hz apart
 BINS = 64
 FIRST_BIN = 1  # of BINS, which start at one cycle; a slower wave is a drift at this length
 EVERY = 4  # windows
-NOW, USUAL = range(2)  # a channel's two power spectra
-_RECENT, _USUAL_MEMORY = 4.0, 900.0  # spectra
+NOW, USUAL, EVIDENCE = range(3)  # a channel's two power spectra, and its sum for each bin
+_AMBIENT_REACH = 1.9  # in RMS amplitudes: ambient noise is above this 3% of the time
+_SUSPECT = 1.5
+_MEMORY = 900.0  # spectra
 
 
 def _basis() -> Singles:
@@ -46,19 +48,27 @@ def _power(samples: Singles, basis: Singles, sums: Singles) -> None:
 
 @compiled
 def _prominence(track: Row, spectrum: Singles, ratio: Singles) -> float:
-    """The best bin's excess, on the scale of the other features."""
-    margin = 1.0 + 8.0 / (track.spectra + 2)
+    """The best bin's excess, on the scale of the other features.
+
+    An ambient mode swells and fades, so each bin keeps a cumulative sum: a strong tone counts at once, and a
+    weak one by lasting.
+    """
+    margin = 1.0 + 4.0 / (track.spectra + 2)
     for index in range(BINS):
         ratio[index] = spectrum[NOW, index] / (margin * spectrum[USUAL, index])
     best = 0.0
     for index in range(FIRST_BIN, BINS):
-        if ratio[index] > 2.0:
+        if ratio[index] > 2.0 or spectrum[EVIDENCE, index] > 0.0:
             # A step or a burst lifts every bin. Only what rises above its surroundings is a tone.
             low = (ratio[index - 3] + ratio[index - 4]) / 2 if index >= 4 else np.inf
             high = (ratio[index + 3] + ratio[index + 4]) / 2 if index + 4 < BINS else np.inf
-            excess = 4.0 * (math.sqrt(ratio[index] / max(1.0, min(low, high) / 2)) - 1.5)
+            excess = math.sqrt(ratio[index] / max(1.0, min(low, high) / 2))
+            evidence = max(
+                0.0, min(spectrum[EVIDENCE, index] + excess - _AMBIENT_REACH, 8.0 * (excess - 1.2))
+            )
+            spectrum[EVIDENCE, index] = evidence
             floor = track.scale[TONE] * (1.0 + 3.0 / (index + 1))
-            best = max(best, min(excess, math.sqrt(spectrum[NOW, index]) / floor))
+            best = max(best, min(evidence, math.sqrt(spectrum[NOW, index]) / floor))
     return best
 
 
@@ -66,17 +76,25 @@ def _prominence(track: Row, spectrum: Singles, ratio: Singles) -> float:
 def listen(
     track: Row, samples: Singles, spectrum: Singles, basis: Singles, sums: Singles, learn: bool
 ) -> None:
-    """Update `track.tone` and the channel's `spectrum` (2, BINS) from its last LENGTH samples."""
+    """Update `track.tone` and the channel's `spectrum` (3, BINS) from its last LENGTH samples."""
     _power(samples, basis, sums)
-    least = np.float32(max((0.05 * track.scale[TONE]) ** 2, 1e-30)) if track.learnt else np.float32(1e-30)
-    if learn:
-        track.spectra = min(track.spectra + 1, _USUAL_MEMORY)
     for index in range(BINS):
-        spectrum[NOW, index] += (sums[index] - spectrum[NOW, index]) / np.float32(_RECENT)
-    if learn:
-        rate = np.float32(1.0 / track.spectra)
-        for index in range(BINS):
-            around = (sums[max(0, index - 1)] + 2 * sums[index] + sums[min(BINS - 1, index + 1)]) / 4 + least
-            usual = spectrum[USUAL, index] if track.spectra > 1 else around
-            spectrum[USUAL, index] = usual + rate * (min(around, 6 * usual) - usual)
-    track.tone = _prominence(track, spectrum, sums) if track.spectra else 0.0
+        spectrum[NOW, index] = sums[index]
+    track.tone = _prominence(track, spectrum, sums) if track.spectra and track.learnt else 0.0
+    if not learn:
+        return
+    # A young baseline learns fast, and would take a growing tone for usual.
+    suspect = track.tone > _SUSPECT
+    track.spectra = min(track.spectra + (not suspect), _MEMORY)
+    rate = np.float32(1.0 / (_MEMORY if suspect else track.spectra))
+    # It has also seen each bin too seldom, and borrows from the bins beside it.
+    borrowed = np.float32(0.25 if track.spectra < 60 else 0.05)
+    least = np.float32(max((0.05 * track.scale[TONE]) ** 2, 1e-30))
+    now = spectrum[NOW]
+    for index in range(BINS):
+        beside = now[max(0, index - 1)] + now[min(BINS - 1, index + 1)]
+        power = now[index] + borrowed * (beside - 2 * now[index]) + least
+        usual = spectrum[USUAL, index]
+        spectrum[USUAL, index] = (
+            usual + rate * (min(power, 8 * usual) - usual) if track.spectra > 1 else power
+        )

@@ -21,6 +21,7 @@ FAST, SMOOTH, MID, NEIGHBOURLY, SLOW, SPREAD = 4.0, 12.0, 40.0, 240.0, 1200.0, 3
 # these floors, one for each of FEATURES; an alert takes about eight times as much.
 _FLOORS = {
     "frequency": (1.5e-3, 4e-3, 15e-3, 4e-4, 1e-3, 2.5e-4),  # Hz
+    "turn": (2e-3, 6e-3, 20e-3, 4e-4, 4e-3, 4e-4),  # Hz, as a lone PMU's angle shows it
     "rocof": (5e-3, 5e-3, 5e-3, 5e-3, 1e-2, np.inf),  # Hz/s
     "voltage": (5e-4, 7e-4, 2e-3, 2e-4, 2e-4, 4e-5),  # of its level
     "flow": (1e-2, 1.5e-2, 4e-2, 4e-2, 4e-3, 1e-3),  # of its level
@@ -73,8 +74,10 @@ TRACK = np.dtype(
 
 def _kind(channel: Channel, form: int) -> tuple[str, int]:
     """The channel's floors and its group."""
-    if channel.role == "frequency" or form == LONE_ANGLE:
+    if channel.role == "frequency":
         return "frequency", FREQUENCY
+    if form == LONE_ANGLE:
+        return "turn", FREQUENCY
     if channel.role == "rocof":
         return "rocof", FREQUENCY
     if form in (LEAD_ANGLE, OWN_ANGLE):

@@ -21,7 +21,7 @@ from stream_ad.records import Floats, Singles
 # when it is STRIKING and leaves it when it is back under CALM.
 CALM, LOUD, STRIKING = 3.5, 5.0, 8.0
 LARGEST = 1e4
-SETTLING = 20  # windows after a jolt in which another is part of the same event
+SETTLING = 8  # windows after an episode begins in which any jolt is part of it
 _FEATURES = len(FEATURES)
 
 WATCH = np.dtype(
@@ -33,13 +33,13 @@ WATCH = np.dtype(
             "listens",  # fast enough for spectra
             "alerting",
             "inspect_at",
-            "last_jolt",
+            "last_begun",
             "jolted",  # the last window began a new event
             "calm_windows",  # to leave an episode
             "lost_windows",  # to count as lost
         )
     ]
-    + [("completeness", "f8")]
+    + [("completeness", "f8"), ("unrest", "f8")]  # unrest: the largest recent step, fading
 )
 
 
@@ -118,14 +118,14 @@ def _judge(
     levels: Singles,
     vector: Singles,
 ) -> bool:
-    stop, jolt, loudest = False, 0.0, 0.0
+    stop, jolt, steps, loudest = False, 0.0, 0.0, 0.0
     for channel in range(len(tracks)):
         track = tracks[channel]
         loudness = _scale(track, raw[channel], scaled[channel], peak[channel], vector)
         by_peers = scaled[channel, PEER] > max(CALM, scaled[channel, SHIFT])
         levels[EXPECTED, channel] = track.aside + (track.fast - raw[channel, PEER] if by_peers else track.mid)
         levels[LOUDNESS, channel] = loudness
-        loudest = max(loudest, loudness)
+        loudest, steps = max(loudest, loudness), max(steps, scaled[channel, STEP])
         if loudness >= CALM:
             track.last_abnormal = time
         away, track.away = track.away, abs(track.fast - track.mid)
@@ -140,9 +140,8 @@ def _judge(
             follow(track)
             if not watch.alerting and loudest < STRIKING:
                 learn_spread(track, raw[channel])
-    watch.jolted = jolt >= STRIKING and watch.windows - watch.last_jolt > SETTLING
-    if jolt >= STRIKING or (jolt >= LOUD and watch.windows - watch.last_jolt <= SETTLING):
-        watch.last_jolt = watch.windows
+    watch.jolted = jolt >= max(STRIKING, 2.5 * watch.unrest) and watch.windows - watch.last_begun > SETTLING
+    watch.unrest = max(0.95 * watch.unrest, steps)
     if watch.alerting:
         return bool(stop or watch.jolted or watch.windows >= watch.inspect_at)
     return loudest >= LOUD
