@@ -1,0 +1,145 @@
+# Severity is page or ticket. Each runbook link is a section of docs/runbook.md; rules.test.yml tests each rule.
+groups:
+  - name: stream-ad.grid
+    rules:
+      - alert: GridAlertUnattended
+        expr: max by (job, kind) (stream_ad_unattended_alerts{kind!="data-quality"}) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: An ongoing {{ $labels.kind }} alert has not been acknowledged.
+          runbook: docs/runbook.md#gridalertunattended
+
+      - alert: GridAlertRaised
+        expr: sum by (job, kind) (increase(stream_ad_items_total{priority="alert", kind!="data-quality"}[5m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: A new {{ $labels.kind }} alert is on the queue.
+          runbook: docs/runbook.md#gridalertraised
+
+  - name: stream-ad.service
+    rules:
+      - alert: StreamAdDown
+        expr: max by (job) (up{job=~"stream-ad.*"}) == 0 or absent(up{job=~"stream-ad.*"})
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: No worker answers, so nothing watches the grid.
+          runbook: docs/runbook.md#streamaddown
+
+      - alert: StreamAdNotReady
+        expr: max by (job) (stream_ad_ready) == 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: No worker is reading telemetry.
+          runbook: docs/runbook.md#streamadnotready
+
+      - alert: StreamAdNoDesk
+        expr: max by (job) (stream_ad_desk_active) == 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: No worker is the desk, so nothing reaches the queue.
+          runbook: docs/runbook.md#streamadnodesk
+
+      - alert: StreamAdNoTelemetry
+        expr: sum by (job) (rate(stream_ad_records_total[3m])) == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: No telemetry has been taken for 5 minutes.
+          runbook: docs/runbook.md#streamadnotelemetry
+
+      - alert: StreamAdFallingBehind
+        expr: max by (job) (stream_ad_lag_seconds) > 60
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Scoring is over a minute behind the telemetry.
+          runbook: docs/runbook.md#streamadfallingbehind
+
+      - alert: StreamAdMessagesLost
+        expr: |
+          # The second half sees a loss counted at start, before the first scrape.
+          sum by (job) (
+            increase(stream_ad_lost_messages_total[1h]) > 0
+            or (stream_ad_lost_messages_total unless stream_ad_lost_messages_total offset 1h)
+          ) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: Kafka removed messages before they were read.
+          runbook: docs/runbook.md#streamadmessageslost
+
+      - alert: StreamAdWorkerUnavailable
+        expr: up{job=~"stream-ad.*"} == 0 or stream_ad_ready == 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: Worker {{ $labels.instance }} is down or not ready.
+          runbook: docs/runbook.md#streamadworkerunavailable
+
+      - alert: StreamAdRestarting
+        expr: changes(process_start_time_seconds{job=~"stream-ad.*"}[30m]) >= 3
+        labels: {severity: ticket}
+        annotations:
+          summary: Worker {{ $labels.instance }} keeps restarting.
+          runbook: docs/runbook.md#streamadrestarting
+
+      - alert: StreamAdCheckpointStale
+        expr: max by (job) (stream_ad_checkpoint_age_seconds) > 300
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Detector state has not been saved for over 5 minutes.
+          runbook: docs/runbook.md#streamadcheckpointstale
+
+      - alert: StreamAdDeskFallingBehind
+        expr: max by (job) (stream_ad_desk_lag_records) > 1000
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: The desk is over 1,000 messages behind.
+          runbook: docs/runbook.md#streamaddeskfallingbehind
+
+  - name: stream-ad.telemetry
+    rules:
+      - alert: TelemetryRefused
+        expr: sum by (job, reason) (rate(stream_ad_dead_letters_total[5m])) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: Messages keep going to the dead-letter topic ({{ $labels.reason }}).
+          runbook: docs/runbook.md#telemetryrefused
+
+      - alert: TelemetryKeyless
+        expr: sum by (job) (rate(stream_ad_keyless_messages_total[5m])) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: Telemetry without a key is spread over partitions.
+          runbook: docs/runbook.md#telemetrykeyless
+
+      - alert: TelemetrySourcesSilent
+        expr: sum by (job) (stream_ad_sources{state="silent"}) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: Some sources have been silent for 15 minutes.
+          runbook: docs/runbook.md#telemetrysourcessilent
+
+      - alert: TelemetryIncomplete
+        expr: min by (job) (stream_ad_completeness_ratio) < 0.9
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: Over a tenth of a partition's values are missing or unusable.
+          runbook: docs/runbook.md#telemetryincomplete
+
+      - alert: TelemetryDrifting
+        expr: sum by (job) (stream_ad_drifting_sources) > 0
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: Some sources' scores have drifted from their baseline.
+          runbook: docs/runbook.md#telemetrydrifting
