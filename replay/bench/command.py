@@ -11,8 +11,12 @@ BENCHMARKS = {
     "batadal": "replay.bench.water:batadal",
     "kdd99": "replay.bench.kdd99:kdd99",
     "ics": "replay.bench.ics:ics",
+    "tables": "replay.bench.tables:tables",
+    "members": "replay.bench.tables:members",
     "discovery": "replay.bench.discovery:discovery",
     "speed": "replay.bench.speed:speed",
+    "chaos": "replay.bench.chaos:chaos",
+    "soak": "replay.bench.soak:soak",
 }
 
 

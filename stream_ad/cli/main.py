@@ -14,12 +14,15 @@ COMMANDS = {
     "scan": "stream_ad.cli.scan:scan",
     "inspect": "stream_ad.cli.inspect:inspect",
     "train": "stream_ad.cli.train:train",
+    "meta-set": "stream_ad.cli.meta_set:meta_set",
     "run": "stream_ad.cli.run:run",
     "bridge": "stream_ad.cli.bridge:bridge",
     "queue": "stream_ad.cli.queue:queue",
     "label": "stream_ad.cli.feedback:label",
     "accept": "stream_ad.cli.feedback:accept",
     "shelve": "stream_ad.cli.feedback:shelve",
+    "topics": "stream_ad.cli.admin:topics",
+    "reset": "stream_ad.cli.admin:reset",
 } | {entry.name: entry.value for entry in entry_points(group="stream_ad.commands")}
 
 

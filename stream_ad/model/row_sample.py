@@ -12,6 +12,9 @@ MAX_VALUES = 20_000_000
 
 def join(frames: list[Frame]) -> Frame:
     """One frame from several of the same layout."""
+    for frame in frames:
+        if frame.layout != frames[0].layout:
+            raise UserError(f"{frame.source} and {frames[0].source} have different columns: use them apart")
     texts = [frame.text for frame in frames if frame.text is not None]
     return Frame(
         frames[0].source,
@@ -27,10 +30,6 @@ def gather(frames: Iterable[Frame], random: np.random.Generator) -> Frame:
     kept: list[Frame] = []
     share, values = 1.0, 0
     for frame in frames:
-        if kept and frame.layout != kept[0].layout:
-            raise UserError(
-                f"{frame.source} and {kept[0].source} have different columns: train one model for each layout"
-            )
         width = sum(map(len, frame.layout))
         kept.append(frame if share == 1 else frame.take(random.random(len(frame)) < share))
         values += len(kept[-1]) * width

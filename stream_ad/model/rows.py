@@ -1,11 +1,11 @@
 """The model of a table of independent rows: its scaling, an ensemble, a memory and an alert limit."""
 
+import math
 from collections.abc import Callable, Iterable
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
 from stream_ad.model.ensemble import Ensemble, EnsembleState
 from stream_ad.model.memory import Memory, cover
@@ -19,6 +19,7 @@ MAX_HELD_OUT = 5000
 # Of the latent error, the reconstruction error and the distance to the nearest remembered row.
 SHARES = np.array([0.25, 0.15, 0.6])
 LIMIT_MARGIN = 1.5
+_LEAST_MEASURE = 1e-3  # held-out rows may all be alike
 _PASS_ROWS = 4096
 
 
@@ -32,10 +33,32 @@ class RowModelState(Struct, frozen=True):
     limit: float
 
 
+class Prepared(NamedTuple):
+    layout: Layout
+    scaling: RowScaling
+    fitted: Singles  # (rows, features) to train on
+    held_out: Singles  # to calibrate on
+
+
+def prepare(frames: Iterable[Frame], settings: TrainSettings) -> Prepared:
+    random = np.random.default_rng(settings.seed)
+    rows = gather(frames, random)
+    if settings.row_scaling == "robust":
+        # Floods of one row would take over the scaling and the training, and leak into the held-out rows.
+        rows = rows.take(distinct(rows)[0])
+    rows = rows.take(random.permutation(len(rows)))
+    scaling = RowScaling.robust(rows) if settings.row_scaling == "robust" else RowScaling.min_max(rows)
+    vectors = np.nan_to_num(scaling.encode(rows), copy=False)
+    count = min(math.ceil(HELD_OUT_SHARE * len(rows)), MAX_HELD_OUT)
+    return Prepared(rows.layout, scaling, vectors[count:] if len(rows) > 1 else vectors, vectors[:count])
+
+
 class RowModel:
     def __init__(self, state: RowModelState) -> None:
         self._state = state
         self._memory = Memory(state.memory)
+        # The paper scores without the memory, which then only fills holes.
+        self._neighbours = self._memory if state.weights[2] else None
         self.ensemble = Ensemble(state.ensemble)
         self.layout = state.layout
         self.limit = state.limit
@@ -57,29 +80,21 @@ class RowModel:
         """Learn from normal rows of one layout. `progress` is given the steps done and the steps in all."""
         from stream_ad.model.training import train_ensemble  # torch, which scoring does without
 
-        random = np.random.default_rng(settings.seed)
-        rows = gather(frames, random)
-        paper = settings.preset == "paper"
-        if not paper:
-            # Floods of one row would take over the scaling and the training, and leak into the held-out rows.
-            rows = rows.take(np.sort(distinct(rows)[0]))
-        rows = rows.take(random.permutation(len(rows)))
-        scaling = RowScaling.min_max(rows) if paper else RowScaling.robust(rows)
-        vectors = np.nan_to_num(scaling.encode(rows), copy=False)
-        held = min(int(np.ceil(HELD_OUT_SHARE * len(rows))), MAX_HELD_OUT)
-        fitted = vectors[held:] if held < len(rows) else vectors
+        layout, scaling, fitted, held_out = prepare(frames, settings)
         ensemble = train_ensemble(fitted[:, None], settings, progress)
-        memory = fitted[:_PASS_ROWS] if paper else fitted
-        draft = RowModelState(rows.layout, scaling, ensemble.state(), cover(memory), SHARES, 0.0, np.inf)
-        measures = cls(draft)._measures(vectors[:held])
-        if paper:
+        if settings.preset == "paper":
             # Eq. 6. A stream has no test set, so the range is that of the held-out rows.
-            extent = np.ptp(measures[:, 0]) or 1.0
-            weights, offset = np.array([1 / extent, 0, 0]), float(-measures[:, 0].min() / extent)
+            memory = cover(fitted[:_PASS_ROWS])
+            measures = _measures(ensemble, None, held_out)
+            weights = np.array([1 / max(np.ptp(measures[:, 0]), _LEAST_MEASURE), 0, 0])
+            offset = float(-measures[:, 0].min() * weights[0])
         else:
-            weights, offset = SHARES / np.maximum(measures.mean(axis=0), 1e-3), 0.0
-            draft = replace(draft, memory=cover(np.vstack([draft.memory, vectors[:held]])))
-        return cls(replace(draft, weights=weights, offset=offset, limit=_limit(measures @ weights + offset)))
+            memory = cover(fitted)
+            measures = _measures(ensemble, Memory(memory), held_out)
+            weights, offset = SHARES / np.maximum(measures.mean(axis=0), _LEAST_MEASURE), 0.0
+            memory = cover(np.vstack([memory, held_out]))
+        limit = LIMIT_MARGIN * max(float(np.quantile(measures @ weights + offset, 0.999)), 1.0)
+        return cls(RowModelState(layout, scaling, ensemble.state(), memory, weights, offset, limit))
 
     def vectors(self, frame: Frame) -> Singles:
         """(rows, features): the rows as the ensemble sees them."""
@@ -90,7 +105,7 @@ class RowModel:
         scores = np.empty(len(frame))
         for start in range(0, len(frame), _PASS_ROWS):
             rows = slice(start, start + _PASS_ROWS)
-            measures = self._measures(self.vectors(frame.take(rows)))
+            measures = _measures(self.ensemble, self._neighbours, self.vectors(frame.take(rows)))
             scores[rows] = (measures * self._state.weights).sum(axis=1) + self._state.offset
         return scores
 
@@ -100,24 +115,17 @@ class RowModel:
         Deviations are sizes, in units of the channel's normal spread.
         """
         vectors, scaling = self.vectors(frame), self._state.scaling
-        if self._state.weights[2]:
-            expected = self._memory.nearest(vectors)
+        if self._neighbours:
+            expected = self._neighbours.nearest(vectors)
         else:
             expected = vectors - self.ensemble.residuals(vectors[:, None])[:, 0]
         starts = [*range(len(self.layout.channels)), *scaling.text_starts()[:-1]]
         deviation = np.sqrt(np.add.reduceat((vectors - expected).astype(np.float64) ** 2, starts, axis=1))
         return deviation, scaling.decode(expected)
 
-    def _measures(self, vectors: Singles) -> Floats:
-        """(rows, 3), in the order of `SHARES`."""
-        errors = self.ensemble.errors(vectors[:, None])
-        measures = np.zeros((len(vectors), 3))
-        measures[:, 0], measures[:, 1] = errors.latent, errors.reconstruction[:, 0]
-        if self._state.weights[2]:
-            measures[:, 2] = np.linalg.norm(vectors - self._memory.nearest(vectors), axis=1)
-        return measures
 
-
-def _limit(scores: Floats) -> float:
-    """Well above nearly all held-out rows, and above 0 even if those are all alike."""
-    return LIMIT_MARGIN * max(float(np.quantile(scores, 0.999)), 1.0)
+def _measures(ensemble: Ensemble, memory: Memory | None, vectors: Singles) -> Floats:
+    """(rows, 3), in the order of `SHARES`."""
+    errors = ensemble.errors(vectors[:, None])
+    gaps = np.linalg.norm(vectors - memory.nearest(vectors), axis=1) if memory else np.zeros(len(vectors))
+    return np.column_stack([errors.latent, errors.reconstruction, gaps]).astype(np.float64)

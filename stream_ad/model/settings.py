@@ -41,20 +41,23 @@ class TrainSettings:
         None, "Minibatches in all; each trains one member. [default: by the row count]"
     )
     reconstruction_weight: float = setting(1.0, "Weight of the reconstruction loss, the paper's alpha.")
-    encoding_weight: float = setting(1.0, "Weight of the encoding loss, the paper's beta.")
+    encoding_weight: float = setting(0.3, "Weight of the encoding loss, the paper's beta.")
     reweight: bool = setting(True, "Each epoch, give more weight to the samples that score high.")
+    row_scaling: Literal["robust", "min-max"] = setting(
+        "robust", "For independent rows: robust learns from distinct rows, min-max from all as they are."
+    )
     seed: int = setting(0, "The same seed and data give the same model.")
 
     def __post_init__(self) -> None:
-        for flag, value, most in (
-            ("--members", self.members, MAX_MEMBERS),
-            ("--lstm-layers", self.lstm_layers, 2),
-            ("--hidden-size", self.hidden_size, MAX_SIZE),
-            ("--latent-size", self.latent_size, MAX_SIZE),
-            ("--steps", self.steps, 10_000_000),
+        for flag, value, least, most in (
+            ("--members", self.members, 1, MAX_MEMBERS),
+            ("--lstm-layers", self.lstm_layers, 1, 2),
+            ("--hidden-size", self.hidden_size, 1, MAX_SIZE),
+            ("--latent-size", self.latent_size, 1, MAX_SIZE),
+            ("--steps", self.steps, 0, 10_000_000),
         ):
-            if isinstance(value, int) and not 1 <= value <= most:
-                raise UserError(f"{flag} must lie between 1 and {most:,}")
+            if isinstance(value, int) and not least <= value <= most:
+                raise UserError(f"{flag} must lie between {least} and {most:,}")
         weights = (self.reconstruction_weight, self.encoding_weight)
         if min(weights) < 0 or not 0 < sum(weights) < math.inf:
             raise UserError("--reconstruction-weight and --encoding-weight must be 0 or more, and not both 0")

@@ -10,6 +10,7 @@ from torch.optim.adam import adam
 
 from stream_ad.errors import UserError
 from stream_ad.model.ensemble import Ensemble, EnsembleState
+from stream_ad.model.meta_learner import pick_members
 from stream_ad.model.networks import Architecture, Ede
 from stream_ad.model.settings import TrainSettings
 from stream_ad.records import Floats, Ints, Singles
@@ -18,7 +19,7 @@ Progress = Callable[[int, int], None]  # steps done, steps in all
 
 BATCH = 64
 EPOCHS = 20
-LEARNING_RATE = 0.01
+LEARNING_RATE = 0.01  # up to 16 hidden units; wider layers learn best at a rate that much lower
 # Without a cap, the few faults that hide in any normal data would be learnt best of all.
 MAX_SCORE_RATIO = 5.0
 
@@ -29,16 +30,18 @@ def train_ensemble(x: Singles, settings: TrainSettings, progress: Progress | Non
         raise UserError("there is nothing to train on: give more normal data")
     random = np.random.default_rng(settings.seed)
     architecture = _architecture(x, settings)
-    members = [_Member(architecture, random) for _ in range(_member_count(x, settings))]
-    steps = settings.steps or int(np.clip(len(x), 600, 12_000))
+    size = pick_members(x, settings.meta_set) if settings.members == "auto" else settings.members
+    members = [_Member(architecture, random) for _ in range(size)]
+    steps = int(np.clip(len(x) // 2, 600, 5000)) if settings.steps is None else settings.steps
+    first_rate = LEARNING_RATE * min(1, 16 / architecture.hidden)
     with _one_thread():
-        for epoch in np.array_split(np.arange(steps), min(EPOCHS, steps)):
+        for epoch in filter(len, np.array_split(np.arange(steps), EPOCHS)):
             batches = random.integers(len(x), size=(len(epoch), BATCH))
             weights = np.ones(batches.shape)
             if settings.reweight and epoch[0]:
                 weights = sample_weights(_ensemble(members), x, batches)
             for step, batch, weight in zip(epoch.tolist(), batches, weights, strict=True):
-                rate = LEARNING_RATE * (1 + math.cos(math.pi * step / steps)) / 2
+                rate = first_rate * (1 + math.cos(math.pi * step / steps)) / 2
                 members[random.integers(len(members))].learn(x[batch], weight, rate, settings)
                 if progress:
                     progress(step + 1, steps)
@@ -55,18 +58,15 @@ def sample_weights(ensemble: Ensemble, x: Singles, batches: Ints) -> Floats:
 
 def _architecture(x: Singles, settings: TrainSettings) -> Architecture:
     _, length, width = x.shape
+    hidden = settings.hidden_size or (16 if length > 1 else 32 if width <= 64 else 64)
     return Architecture(
         settings.network or ("feed-forward" if settings.preset == "paper" else "lstm"),
         length,
         width,
-        settings.hidden_size or (16 if length > 1 else 32),
-        settings.latent_size or int(np.clip(length * width // 2, 1, 8)),
+        hidden,
+        settings.latent_size or int(np.clip(length * width // 2, 1, max(8, hidden // 4))),
         settings.lstm_layers,
     )
-
-
-def _member_count(x: Singles, settings: TrainSettings) -> int:
-    return int(settings.members)
 
 
 @contextmanager
