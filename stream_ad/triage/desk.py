@@ -1,0 +1,221 @@
+"""The desk stage: episodes and feedback in, revisions of queue items out. It does no I/O."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stream_ad.packing import pack, unpack
+from stream_ad.records import Accept, Acknowledge, DeskStatus, Episode, Feedback, Item, Shelve, Verdict
+from stream_ad.triage import grouping, items
+from stream_ad.triage.budget import Budget
+from stream_ad.triage.ledger import Group, Ledger, Member
+from stream_ad.triage.policy import load_policy
+from stream_ad.triage.pool import PREFIX, Pool
+from stream_ad.triage.reviews import Reviewer
+from stream_ad.triage.rows import code
+from stream_ad.triage.settings import DeskSettings
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+RIPE_S = 5.0  # an alert for the same moment may still be on its way from another partition
+STALE_S = 86_400.0
+SECOND_CHANCES = (8, 64, 512)  # repeats at which a dismissal, which may be wrong, is offered for review
+MOST_RETIRED = 5_000
+MOST_NAME = 200
+MOST_NOTE = 4_000
+
+
+class _State(Struct):
+    budget: Budget
+    serial: int = 0
+    turn: int = 0  # spaces cannot be compared, so they take turns
+
+
+class Desk:
+    """`counts` holds alerts, reviews, verdicts, unknown_ids, demoted, covered, evicted and forgotten."""
+
+    def __init__(self, settings: DeskSettings, *, event_time: bool = False) -> None:
+        """With `event_time`, `now` is on the input's own clock, and so is a review's `raised`."""
+        self.counts: Counter[str] = Counter()
+        self._settings, self._event_time = settings, event_time
+        self._policy = None if settings.policy == "top-score" else load_policy(settings.policy)
+        self.restore({})
+
+    def step(self, inbox: Iterable[Episode | Feedback], now: float) -> list[Item]:
+        budget = self._state.budget
+        budget.advance(now)
+        for message in inbox:
+            if isinstance(message, Episode):
+                self._take_episode(message)
+            elif isinstance(message, Shelve):
+                self._shelve(message)
+            else:
+                self._take_feedback(message)
+        if self._pool and (allowed := budget.allowed(self._settings.budget)):
+            self._review(allowed, budget.now - RIPE_S, now)
+        return self._revisions()
+
+    def flush(self, now: float) -> list[Item]:
+        """The input is over: spend what is left of this hour's budget."""
+        self._state.budget.advance(now)
+        self._review(self._state.budget.left(self._settings.budget), math.inf, now)
+        return self._revisions()
+
+    def status(self, now: float) -> DeskStatus:
+        budget = replace(self._state.budget, spent=list(self._state.budget.spent))
+        budget.advance(now)
+        return DeskStatus(
+            budget_per_hour=self._settings.budget,
+            budget_left=budget.left(self._settings.budget),
+            pool=len(self._pool),
+            open_items=len(self._ledger.open_groups()),
+            verdicts=self._ledger.verdicts,
+            demoted=sum(group.repeats for group in self._ledger.groups.values()),
+        )
+
+    def snapshot(self) -> dict[str, bytes]:
+        """A part that has not changed is the same object as last time; one that is gone has no key."""
+        self._state.serial = self._ledger.serial
+        own = {"desk": pack("desk", FORMAT, self._state), "retired": self._retired}
+        return self._pool.parts | self._ledger.snapshot() | own
+
+    def restore(self, parts: Mapping[str, bytes]) -> None:
+        self._state = unpack("desk", FORMAT, parts["desk"], _State) if parts else _State(Budget())
+        self._retired = parts.get("retired") or pack("retired", FORMAT, {})
+        self._last_revisions = unpack("retired", FORMAT, self._retired, dict[str, int])
+        self._ledger = Ledger(self._state.serial, parts)
+        candidates = [part for key, part in parts.items() if key.startswith(PREFIX)]
+        self._pool = Pool(self._settings.pool, self._ledger.memory, candidates)
+        self._reviewer = Reviewer(self._policy, self._pool, self._ledger, self.counts)
+
+    def _take_episode(self, episode: Episode) -> None:
+        ledger = self._ledger
+        known = ledger.episodes.get(episode.id)
+        if episode.priority == "review":
+            if not known:
+                self._offer(episode)
+            return
+        member = Member.of(episode)
+        if known:
+            if known.episode.priority == "review" or (
+                known.held and episode.revision > known.episode.revision
+            ):
+                self._withdraw(episode.id)
+            if known.episode.priority == "review" and not known.held:
+                group = ledger.groups[known.group]
+                group.priority, group.raised = "alert", episode.raised
+            elif episode.revision < known.episode.revision or member.checksum == known.checksum:
+                return
+            member.serial, member.group = known.serial, known.group
+            member.held, member.founder = known.held, known.founder
+            member.kinds = list(dict.fromkeys(known.kinds + member.kinds))
+        self.counts["demoted"] += grouping.place(ledger, member)
+        if (
+            member.held
+            and episode.state == "closed"
+            and ledger.groups[member.group].repeats in SECOND_CHANCES
+        ):
+            self._offer(episode)
+
+    def _offer(self, episode: Episode) -> None:
+        if not self._settings.budget:
+            return
+        if waiting := self._pool.find(episode.id):
+            if episode.revision < waiting.episode.revision or episode == waiting.episode:
+                return
+            self._withdraw(episode.id)
+        self.counts["evicted"] += self._pool.add(episode, self._ledger.next_serial(), self._state.budget.now)
+
+    def _withdraw(self, episode_id: str) -> None:
+        if waiting := self._pool.find(episode_id):
+            self._pool.drop_where(lambda rows: rows["serial"] == waiting.serial)
+
+    def _shelve(self, shelve: Shelve) -> None:
+        if shelve.seconds or shelve.rows:
+            self._pool.drop_where(lambda rows: rows["source"] == code(shelve.source))
+
+    def _take_feedback(self, feedback: Verdict | Acknowledge | Accept) -> None:
+        group = self._ledger.items.get(feedback.id)
+        while group and group.merged_into:
+            group = self._ledger.items.get(group.merged_into)
+        if not group:
+            self.counts["unknown_ids"] += 1
+            log.warning(
+                "ignored feedback for %.40r: no such item, or one too old to be remembered", feedback.id
+            )
+            return
+        if isinstance(feedback, Acknowledge):
+            group.acknowledged_by = feedback.by[:MOST_NAME]
+        elif isinstance(feedback, Accept):
+            group.accepted = not feedback.undo
+        else:
+            self._judge(group, feedback)
+        self._ledger.touch(group)
+
+    def _judge(self, group: Group, verdict: Verdict) -> None:
+        group.verdict_by, group.note = verdict.by[:MOST_NAME], verdict.note[:MOST_NOTE]
+        if verdict.verdict == group.verdict:
+            return
+        self.counts["verdicts"] += 1
+        sketch = items.leading(self._ledger.members_of(group))[0].sketch
+        # A flood mixes unrelated events, so its verdict says nothing about any one pattern.
+        teaches = verdict.verdict in ("anomaly", "normal") and len(sketch.vector) > 0 and not group.flood
+        self._ledger.judge(group, verdict.verdict, sketch if teaches else None)
+        grouping.release(self._ledger, group)
+
+    def _review(self, allowed: int, arrived_by: float, now: float) -> None:
+        state, pool, reviews = self._state, self._pool, list[Group]()
+        while len(reviews) < allowed:
+            ripe = sorted(
+                space for space, rows in pool.spaces.items() if rows.all["arrived"][0] <= arrived_by
+            )
+            if not ripe:
+                break
+            share = math.ceil((allowed - len(reviews)) / len(ripe))
+            picked = self._reviewer.pick(ripe[state.turn % len(ripe)], share, arrived_by)
+            state.turn += bool(picked)
+            reviews += picked
+        if self._event_time:
+            for review in reviews:
+                review.raised = max(state.budget.now - state.budget.skew_s, now)
+        state.budget.spend(self._settings.budget, len(reviews))
+        # After the picks, since an hourly source's next step may come days after its candidate.
+        pool.drop_where(lambda rows: rows["arrived"] < state.budget.now - STALE_S)
+
+    def _revisions(self) -> list[Item]:
+        ledger, revisions = self._ledger, list[Item]()
+        if not ledger.changed:
+            return revisions
+        # An item goes out before those that name it as `merged_into`.
+        for group in sorted(ledger.changed.values(), key=lambda it: (bool(it.merged_into), it.serial)):
+            if not group.revision:
+                group.revision = self._last_revisions.get(group.id, 0)
+                self.counts[f"{group.priority}s"] += not group.merged_into
+            if item := items.revise(ledger, group):
+                revisions.append(item)
+        ledger.changed.clear()
+        if surplus := ledger.surplus():
+            revisions += self._forget(surplus)
+        return revisions
+
+    def _forget(self, groups: list[Group]) -> list[Item]:
+        still_open = self._ledger.open_groups()
+        closed = [
+            item
+            for group in groups
+            if group.serial in still_open and (item := items.revise(self._ledger, group, forgotten=True))
+        ]
+        if closed:
+            log.warning("closed the %d oldest open items to stay within the desk's limits", len(closed))
+        # Should an episode bring a forgotten item back, its revisions must still count up.
+        retired = self._last_revisions | {group.id: group.revision for group in groups}
+        self._last_revisions = dict(list(retired.items())[-MOST_RETIRED:])
+        self._retired = pack("retired", FORMAT, self._last_revisions)
+        self.counts["forgotten"] += len(groups)
+        self._ledger.forget(groups)
+        return closed

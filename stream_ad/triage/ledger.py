@@ -1,0 +1,263 @@
+"""What the desk remembers of its items and their episodes, within fixed limits."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+
+import crc32c
+import msgspec
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stream_ad.packing import pack, unpack
+from stream_ad.records import Episode, Flags, Judgement, Kind, Priority, ScoreTrace, Trace
+from stream_ad.triage.memory import Memory, Sketch
+from stream_ad.triage.rows import Rows, code
+
+FORMAT = 1
+MOST_UNJUDGED = 5_000
+MOST_JUDGED = 1_000
+MOST_BYTES = 128 << 20
+MEMBER_BYTES = 2_000  # charged for an episode besides its evidence
+KEPT_SHARE = 0.9  # forgetting in batches makes a new item cheap
+
+INDEX = [
+    ("group", np.int64),
+    ("source", np.int64),
+    ("cause", np.int64),
+    ("bytes", np.int64),
+    ("start", np.float64),
+    ("end", np.float64),  # infinite while open
+    ("frequency_hz", np.float64),
+    ("alert", np.bool_),
+    ("quality", np.bool_),
+    ("held", np.bool_),
+    ("founder", np.bool_),
+    ("labelled", np.bool_),
+]
+
+
+class Exhibit(Struct):
+    evidence: list[Trace] = []
+    scores: ScoreTrace | None = None
+
+
+class Member(Struct, kw_only=True):
+    """An episode, and where the desk has put it."""
+
+    episode: Episode  # without its evidence and its vector
+    exhibit: bytes  # packed, as it is most of the size; empty where no item would show it
+    sketch: Sketch
+    step_s: float  # between its source's windows
+    checksum: int  # of the episode as it came
+    kinds: list[Kind]  # of all its revisions
+    serial: int = 0
+    group: int = 0
+    held: bool = False  # a demoted repeat of its group, and no part of the item
+    founder: bool = False  # the first that was seen of its event
+
+    @classmethod
+    def of(cls, episode: Episode) -> "Member":
+        exhibit = msgspec.msgpack.encode(Exhibit(episode.evidence, episode.scores))
+        times = episode.scores.times if episode.scores else []
+        return cls(
+            episode=replace(episode, evidence=[], scores=None, vector=[]),
+            exhibit=exhibit,
+            sketch=Sketch.of(episode),
+            step_s=float(np.median(np.diff(times[:8]))) if len(times) > 1 else 0.0,
+            checksum=crc32c.crc32c(msgspec.msgpack.encode(episode)),
+            kinds=[episode.kind],
+        )
+
+    @property
+    def cause(self) -> str:
+        """The summary without its source, its figures and their units."""
+        return re.sub(r"(?<!\w)\d\S* ?\S*", "", self.episode.summary.removeprefix(self.episode.source))
+
+    @property
+    def end(self) -> float:
+        return math.inf if self.episode.state == "open" else self.episode.end
+
+
+class Group(Struct, kw_only=True):
+    """An item's own state. The rest of the item follows from its members."""
+
+    id: str
+    serial: int
+    touched: int
+    priority: Priority
+    reason: str
+    flood: bool = False
+    raised: float | None = None  # of a review
+    echoes: tuple[float, float] = (math.inf, -math.inf)  # the span of a review and its near-copies
+    similar: list[str] = []
+    merged_into: str | None = None
+    remains: Episode | None = None  # what a merged item still shows
+    revision: int = 0
+    checksum: int = 0  # of the last revision, so that no change means no revision
+    verdict: Judgement | None = None
+    verdict_by: str = ""
+    note: str = ""
+    judged: int = 0  # when, as a serial
+    label: Sketch | None = None
+    repeats: int = 0
+    acknowledged_by: str | None = None
+    accepted: bool = False
+
+    @property
+    def handled(self) -> bool:
+        """Nobody will look at it again, so a new event must not hide in it."""
+        return self.verdict is not None or self.accepted or self.acknowledged_by is not None
+
+
+class Ledger:
+    """Change a member or a group, then `put` or `touch` it: the index and the snapshot follow."""
+
+    def __init__(self, serial: int, parts: Mapping[str, bytes]) -> None:
+        self.serial = serial
+        self.groups: dict[int, Group] = {}
+        self.items: dict[str, Group] = {}
+        self.members: dict[int, Member] = {}
+        self.episodes: dict[str, Member] = {}
+        self.changed: dict[int, Group] = {}  # since the desk last sent revisions
+        self._index = Rows(INDEX)
+        self._judged: dict[int, Group] = {}
+        self._memories: dict[str, Memory] = {}
+        self._parts = {key: part for key, part in parts.items() if key.startswith(("item/", "episode/"))}
+        self._unsaved: dict[str, Group | Member] = {}
+        groups = [
+            unpack("item", FORMAT, part, Group) for key, part in parts.items() if key.startswith("item/")
+        ]
+        for group in sorted(groups, key=lambda group: group.judged):
+            self.groups[group.serial] = self.items[group.id] = group
+            if group.verdict:
+                self._judged[group.serial] = group
+        members = [
+            unpack("episode", FORMAT, part, Member)
+            for key, part in parts.items()
+            if key.startswith("episode/")
+        ]
+        for member in sorted(members, key=lambda member: member.serial):
+            self.put(member)
+        self._unsaved.clear()
+
+    @property
+    def index(self) -> np.ndarray:
+        return self._index.all
+
+    @property
+    def verdicts(self) -> int:
+        return len(self._judged)
+
+    def next_serial(self) -> int:
+        self.serial += 1
+        return self.serial
+
+    def where(self, wanted: Flags, most: int | None = None) -> list[Member]:
+        return [self.members[serial] for serial in self.index["serial"][wanted][:most].tolist()]
+
+    def members_of(self, group: Group, held: bool = False) -> list[Member]:
+        return self.where((self.index["group"] == group.serial) & (self.index["held"] == held))
+
+    def size(self, group: Group) -> int:
+        return int(np.count_nonzero(self.index["group"] == group.serial))
+
+    def put(self, member: Member) -> None:
+        episode = member.episode
+        member.serial = member.serial or self.next_serial()
+        self.members[member.serial] = self.episodes[episode.id] = self._unsaved[f"episode/{episode.id}"] = (
+            member
+        )
+        quality = episode.kind == "data-quality"
+        names = (member.group, code(episode.source), code(member.cause) if quality else 0)
+        figures = (
+            MEMBER_BYTES + len(member.exhibit),
+            episode.start,
+            member.end,
+            episode.frequency_hz or math.nan,
+        )
+        flags = (episode.priority == "alert", quality, member.held, member.founder)
+        labelled = self.groups[member.group].label is not None
+        self._index.put((member.serial, *names, *figures, *flags, labelled))
+
+    def found(self, item_id: str, priority: Priority, reason: str) -> Group:
+        serial = self.next_serial()
+        group = Group(id=item_id, serial=serial, touched=serial, priority=priority, reason=reason)
+        self.groups[serial] = self.items[item_id] = group
+        return group
+
+    def touch(self, group: Group) -> None:
+        group.touched = self.next_serial()
+        self.changed[group.serial] = self._unsaved[f"item/{group.id}"] = group
+
+    def judge(self, group: Group, verdict: Judgement | None, label: Sketch | None) -> None:
+        group.verdict, group.label, group.judged = verdict, label, self.next_serial()
+        self._judged.pop(group.serial, None)
+        if verdict:
+            self._judged[group.serial] = group
+        self.index["labelled"][self.index["group"] == group.serial] = label is not None
+        self._memories.clear()
+
+    def memory(self, space: str) -> Memory:
+        if space not in self._memories:
+            judged = (
+                (group.id, group.label, group.verdict == "anomaly")
+                for group in self._judged.values()
+                if group.label and group.label.space == space
+            )
+            memory = Memory(int(space.rpartition("/")[2]), judged)
+            self._memories = dict([*self._memories.items(), (space, memory)][-8:])
+        return self._memories[space]
+
+    def open_groups(self) -> set[int]:
+        return set(self.index["group"][np.isinf(self.index["end"]) & ~self.index["held"]].tolist())
+
+    def surplus(self) -> list[Group]:
+        """The groups to forget: closed before open, unjudged before judged, the longest untouched first."""
+        counts, limits = [len(self.groups) - self.verdicts, self.verdicts], (MOST_UNJUDGED, MOST_JUDGED)
+        size = int(self.index["bytes"].sum())
+        if counts[0] <= limits[0] and counts[1] <= limits[1] and size <= MOST_BYTES:
+            return []
+        goals = [
+            KEPT_SHARE * limit if count > limit else limit
+            for count, limit in zip(counts, limits, strict=True)
+        ]
+        serials, places = np.unique(self.index["group"], return_inverse=True)
+        sizes = dict(zip(serials.tolist(), np.bincount(places, self.index["bytes"]).tolist(), strict=True))
+        still_open, surplus = self.open_groups(), []
+        for group in sorted(
+            self.groups.values(), key=lambda it: (it.serial in still_open, bool(it.verdict), it.touched)
+        ):
+            judged = bool(group.verdict)
+            if counts[judged] > goals[judged] or size > KEPT_SHARE * MOST_BYTES:
+                surplus.append(group)
+                counts[judged] -= 1
+                size -= sizes.get(group.serial, 0)
+        return surplus
+
+    def forget(self, groups: Iterable[Group]) -> None:
+        serials = []
+        for group in groups:
+            serials.append(group.serial)
+            del self.groups[group.serial], self.items[group.id]
+            self._unsave(f"item/{group.id}")
+            if self._judged.pop(group.serial, None):
+                self._memories.clear()
+        self.drop(np.isin(self.index["group"], serials))
+
+    def drop(self, unwanted: Flags) -> None:
+        for serial in self._index.drop(unwanted):
+            episode_id = self.members.pop(serial).episode.id
+            del self.episodes[episode_id]
+            self._unsave(f"episode/{episode_id}")
+
+    def _unsave(self, key: str) -> None:
+        self._parts.pop(key, None)
+        self._unsaved.pop(key, None)
+
+    def snapshot(self) -> dict[str, bytes]:
+        for key, state in self._unsaved.items():
+            self._parts[key] = pack(key.partition("/")[0], FORMAT, state)
+        self._unsaved.clear()
+        return self._parts

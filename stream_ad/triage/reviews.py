@@ -1,0 +1,103 @@
+"""Spends the budget: goes down the policy's ranking, past what the analyst has seen already."""
+
+from collections import Counter
+
+import numpy as np
+
+from stream_ad.records import Flags
+from stream_ad.triage import grouping, kinship
+from stream_ad.triage.ledger import Group, Ledger, Member
+from stream_ad.triage.policy import Policy
+from stream_ad.triage.pool import Pool
+from stream_ad.triage.ranking import rank
+
+COMPANION_LIFT = 1.5  # in a fleet, some noise always coincides
+COMPANION_SHARE = 0.5
+MOST_COMPANIONS = 200
+
+
+class Reviewer:
+    def __init__(self, policy: Policy | None, pool: Pool, ledger: Ledger, counts: Counter[str]) -> None:
+        self._policy, self._pool, self._ledger, self._counts = policy, pool, ledger, counts
+
+    def pick(self, space: str, wanted: int, arrived_by: float) -> list[Group]:
+        """Up to `wanted` reviews from one ranking. Whatever it looks at leaves the pool."""
+        rows = self._pool.spaces[space].all
+        ripe = rows["arrived"] <= arrived_by
+        order = np.flatnonzero(ripe)  # a prefix, as the clock never runs backwards
+        vectors, scores = rows["vector"][: len(order)], rows["score"][: len(order)]
+        policy = self._policy if len(order) > wanted else None
+        gone, reviews = np.zeros(len(rows), bool), list[Group]()
+        for row in rank(policy, vectors, scores, self._ledger.memory(space)):
+            if gone[row]:
+                continue
+            gone[row] = True
+            member = Member.of(self._pool.episode(rows["serial"][row]))
+            if self._is_news(member):
+                reviews.append(self._open(member, rows, row, gone))
+                if len(reviews) == wanted:
+                    break
+        self._pool.drop(space, gone)
+        return reviews
+
+    def _is_news(self, member: Member) -> bool:
+        ledger, start = self._ledger, member.episode.start
+        if known := ledger.episodes.get(member.episode.id):
+            return known.held and known.episode.priority == "alert"  # a demoted alert's second chance
+        if kinship.is_covered(ledger.index, member):
+            self._counts["covered"] += 1
+        elif original := kinship.dismissed_original(ledger, member):
+            self._counts["demoted"] += grouping.hold(ledger, member, original)
+        elif review := kinship.echoed_review(ledger, member):
+            review.echoes = (min(review.echoes[0], start), max(review.echoes[1], start))
+            ledger.touch(review)
+            self._counts["covered"] += 1
+        else:
+            return True
+        return False
+
+    def _open(self, member: Member, rows: np.ndarray, row: int, gone: Flags) -> Group:
+        ledger, episode = self._ledger, member.episode
+        similar = (
+            ledger.memory(member.sketch.space).similar(member.sketch.vector)
+            if len(member.sketch.vector)
+            else []
+        )
+        held = ledger.episodes.get(episode.id)
+        reason = self._reason(similar, float((rows["score"] > rows["score"][row]).mean()), held)
+        group = ledger.found(grouping.free_id(ledger, member), "review", reason)
+        group.similar, group.echoes = similar, (episode.start, episode.end)
+        group.raised = float(rows["raised"][rows["source"] == rows["source"][row]].max())
+        member.serial = held.serial if held else 0
+        for joiner in [member, *self._companions(member, rows, row, gone)]:
+            joiner.group = group.serial
+            ledger.put(joiner)
+        ledger.touch(group)
+        return group
+
+    def _companions(self, member: Member, rows: np.ndarray, row: int, gone: Flags) -> list[Member]:
+        """The same event as other sources saw it."""
+        if not kinship.is_series(member):
+            return []
+        with_it = (np.abs(rows["start"] - member.episode.start) <= kinship.together_s(member)) & ~gone
+        with_it &= (rows["lift"] >= COMPANION_LIFT) & (
+            rows["score"] >= rows["score"][row] + np.log(COMPANION_SHARE)
+        )
+        found = np.flatnonzero(with_it)
+        found = found[np.argsort(-rows["score"][found], kind="stable")[:MOST_COMPANIONS]]
+        gone |= with_it
+        episodes = map(self._pool.episode, rows["serial"][found])
+        return [Member.of(episode) for episode in episodes if episode.id not in self._ledger.episodes]
+
+    def _reason(self, similar: list[str], outscored: float, held: Member | None) -> str:
+        if held:
+            original = self._ledger.groups[held.group]
+            return f"Dismissed item {original.id} has repeated {original.repeats} times; is it still normal?"
+        if similar and self._ledger.items[similar[0]].verdict == "anomaly":
+            return f"It resembles item {similar[0]}, which was judged an anomaly."
+        if not outscored:
+            return "It has the highest score of the waiting candidates."
+        standing = f"Its score is in the top {max(outscored, 0.01):.0%} of the waiting candidates"
+        if similar:
+            return f"{standing}, and it differs enough from dismissed item {similar[0]} to ask again."
+        return f"{standing}, and nothing like it has been judged."
