@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stream_ad.packing import pack, unpack
-from stream_ad.records import Accept, Acknowledge, DeskStatus, Episode, Feedback, Item, Shelve, Verdict
+from stream_ad.records import Accept, Acknowledge, DeskStatus, Episode, Feedback, Item, Kind, Shelve, Verdict
 from stream_ad.triage import grouping, items
 from stream_ad.triage.budget import Budget
 from stream_ad.triage.ledger import Group, Ledger, Member
@@ -37,7 +37,7 @@ class _State(Struct):
 
 
 class Desk:
-    """`counts` holds alerts, reviews, verdicts, unknown_ids, demoted, covered, evicted and forgotten."""
+    """`counts` holds items:PRIORITY:KIND, verdicts, unknown_ids, demoted, covered, evicted, forgotten."""
 
     def __init__(self, settings: DeskSettings, *, event_time: bool = False) -> None:
         """With `event_time`, `now` is on the input's own clock, and so is a review's `raised`."""
@@ -77,6 +77,11 @@ class Desk:
             verdicts=self._ledger.verdicts,
             demoted=sum(group.repeats for group in self._ledger.groups.values()),
         )
+
+    def unattended(self) -> Counter[Kind]:
+        """The open alerts that nobody has acknowledged, judged or accepted."""
+        groups = (self._ledger.groups[serial] for serial in self._ledger.open_groups())
+        return Counter(group.kind for group in groups if group.priority == "alert" and not group.handled)
 
     def snapshot(self) -> dict[str, bytes]:
         """A part that has not changed is the same object as last time; one that is gone has no key."""
@@ -176,7 +181,7 @@ class Desk:
             )
             if not ripe:
                 break
-            share = math.ceil((allowed - len(reviews)) / len(ripe))
+            share = min(math.ceil(allowed / len(ripe)), allowed - len(reviews))
             picked = self._reviewer.pick(ripe[state.turn % len(ripe)], share, arrived_by)
             state.turn += bool(picked)
             reviews += picked
@@ -195,9 +200,11 @@ class Desk:
         for group in sorted(ledger.changed.values(), key=lambda it: (bool(it.merged_into), it.serial)):
             if not group.revision:
                 group.revision = self._last_revisions.get(group.id, 0)
-                self.counts[f"{group.priority}s"] += not group.merged_into
             if item := items.revise(ledger, group):
                 revisions.append(item)
+                if group.counted_as != item.priority and not item.merged_into:
+                    group.counted_as = item.priority
+                    self.counts[f"items:{item.priority}:{item.kind}"] += 1
         ledger.changed.clear()
         if surplus := ledger.surplus():
             revisions += self._forget(surplus)

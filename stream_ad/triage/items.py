@@ -33,7 +33,7 @@ def revise(ledger: Ledger, group: Group, forgotten: bool = False) -> Item | None
     checksum = crc32c.crc32c(message)
     if checksum == group.checksum:
         return None
-    group.checksum = checksum
+    group.checksum, group.kind = checksum, item.kind
     group.revision += 1
     return replace(item, revision=group.revision)
 

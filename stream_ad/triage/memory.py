@@ -21,10 +21,10 @@ class Sketch(Struct, frozen=True):
 
     @classmethod
     def of(cls, episode: Episode) -> "Sketch":
-        vector = np.array(episode.vector, np.float32)
+        vector = np.array(episode.vector)
         vector[~(np.abs(vector) < 1e9)] = 0
         score = float(np.log(min(episode.severity, 1e9))) if episode.severity > 1e-9 else -20.0
-        return cls(f"{episode.space}/{len(vector)}", vector, score)
+        return cls(f"{episode.space}/{len(vector)}", vector.astype(np.float32), score)
 
 
 def difference(vectors: Singles, vector: Singles) -> Singles:

@@ -12,6 +12,7 @@ def pattern(seed, width=12):
 
 
 def alert(source, start, seconds=2.0, **fields):
+    start = float(start)
     trace = Trace(source, "v_mag", "V", [start, start + 1], [1.0, 2.0], [1.0, 1.0])
     episode = Episode(
         id=episode_id(source, start),

@@ -13,7 +13,7 @@ def switching(start, source="a", **fields):
 @pytest.fixture
 def dismissed():
     queue = Queue()
-    [item] = queue.send(switching(0), switching(0, "b"))
+    [item] = queue.send(switching(0, severity=2.1), switching(0, "b"))
     queue.send(Verdict(id=item.id, verdict="normal"))
     return queue, item.id
 

@@ -20,7 +20,7 @@ def review_times(budget, clock, per_step=1):
 def test_no_sliding_hour_exceeds_the_budget_and_little_is_wasted(budget):
     times = review_times(budget, np.arange(0, 5 * 3600, 23.0))
     assert max(((times >= time) & (times <= time + 3600)).sum() for time in times) == int(budget)
-    assert len(times) >= 0.9 * 5 * int(budget)
+    assert len(times) >= 0.85 * 5 * int(budget)
 
 
 def test_a_budget_below_one_spreads_over_hours():

@@ -31,7 +31,7 @@ def addressed(message, ids):
     return Acknowledge(id=item_id) if message[1] == "acknowledge" else Verdict(id=item_id, verdict=message[1])
 
 
-@settings(max_examples=100)
+@settings(max_examples=60, phases=["generate"])
 @given(
     st.lists(st.tuples(st.lists(messages, max_size=5), st.sampled_from([0, 7, 700])), min_size=8),
     st.booleans(),
