@@ -20,6 +20,7 @@ SCRIPTS = [
     "acts.js",
     "export.js",
     "item.js",
+    "overview.js",
     "queue.js",
     "fleet.js",
     "app.js",

@@ -16,7 +16,7 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # a repr would show the token
 class HttpSettings:
     http: str = setting(
         "127.0.0.1:8000", "Address of the console, its API, metrics and health checks.", metavar="HOST:PORT"

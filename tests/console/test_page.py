@@ -182,3 +182,22 @@ def test_a_long_quiet_recording_gives_a_small_report_that_keeps_its_peak(page, o
     open_report([], [make_status()], {"bus-7": ScoreTrace(list(range(len(score))), score, 1, 3)})
     expect(page.locator("#sources")).to_contain_text("0.90×")  # noqa: RUF001
     assert (tmp_path / "report.html").stat().st_size < 300_000
+
+
+def test_the_overview_picks_items_and_charts_zoom_together(page, open_report):
+    scores = ScoreTrace([START + step for step in range(1000)], [0.5] * 1000, 1, 3)
+    open_report([make_item(), make_item("late", START + 900)], [make_status()], {"bus-7": scores})
+    overview = page.locator("#overview .u-over")
+    overview.click(position={"x": overview.bounding_box()["width"] * 0.8, "y": 20})
+    expect(page.locator("#item code")).to_have_text("late")
+    trace, score = page.locator("#item .u-over").first, page.locator("#item .u-over").last
+    legend = page.locator("#item .legend").last
+    score.hover(position={"x": 1, "y": 20})
+    expect(legend).to_contain_text("-5 s")
+    middle = trace.bounding_box()["width"] / 2
+    trace.drag_to(trace, source_position={"x": middle, "y": 20}, target_position={"x": 1.9 * middle, "y": 20})
+    score.hover(position={"x": 1, "y": 20})
+    expect(legend).to_contain_text("+2.5 s")
+    score.dblclick(position={"x": 2, "y": 20})
+    score.hover(position={"x": 1, "y": 20})
+    expect(legend).to_contain_text("-5 s")

@@ -5,7 +5,7 @@ const sentVerdicts = new Map(); // by item id, until the desk's revision shows t
 let sending = Promise.resolve();
 
 /** Acts go one at a time, since the last verdict counts. Resolves to whether it was recorded. */
-function send(path, body, message, undo) {
+function send(path, body, message, reverse) {
   sending = sending.then(async () => {
     toast("Sending…");
     try {
@@ -14,8 +14,8 @@ function send(path, body, message, undo) {
       toast(`Not recorded: ${error.message.replace(/^not recorded, /, "")}`, { failed: true });
       return false;
     }
-    if (undo) undoable.push(undo);
-    toast(message, { undoable: Boolean(undo) });
+    if (reverse) undoable.push(reverse);
+    toast(message, { undoable: Boolean(reverse) });
     return true;
   });
   return sending;
@@ -33,15 +33,22 @@ function verdictOf(item) {
   const sent = sentVerdicts.get(item.id);
   const shown = { verdict: item.verdict, note: item.note, by: item.verdict_by };
   const same = (a, b) => a.verdict === b.verdict && (!a.verdict || (a.note === b.note && a.by === b.by));
-  const answered = sent && item.revision > sent.revision && (same(sent, shown) || Date.now() > sent.at + 5000);
+  const answered =
+    sent && item.revision > sent.revision && (same(sent, shown) || Date.now() > sent.at + 5000);
   if (answered) sentVerdicts.delete(item.id);
   return !sent || answered || same(sent, shown) ? shown : sent;
 }
 
-async function sendVerdict(item, { verdict, note, by }, message, undo) {
+async function sendVerdict(item, { verdict, note, by }, message, reverse) {
   const earlier = sentVerdicts.get(item.id);
-  sentVerdicts.set(item.id, { verdict, note, by, revision: store.items.get(item.id)?.revision, at: Date.now() });
-  const recorded = await send(`${itemPath(item.id)}/verdict`, { verdict, note, by }, message, undo);
+  sentVerdicts.set(item.id, {
+    verdict,
+    note,
+    by,
+    revision: store.items.get(item.id)?.revision,
+    at: Date.now(),
+  });
+  const recorded = await send(`${itemPath(item.id)}/verdict`, { verdict, note, by }, message, reverse);
   if (!recorded && earlier) sentVerdicts.set(item.id, earlier);
   else if (!recorded) sentVerdicts.delete(item.id);
   itemPane.refresh();
@@ -50,8 +57,18 @@ async function sendVerdict(item, { verdict, note, by }, message, undo) {
 
 function judge(item, verdict, note) {
   const before = verdictOf(item);
-  const restore = () => sendVerdict(item, before, `Verdict on ${item.id} ${before.verdict ? `is ${before.verdict} again` : "taken back"}`);
-  return sendVerdict(item, { verdict, note, by: byId("author").value.trim() }, `Marked ${item.id} ${verdict}`, restore);
+  const restore = () =>
+    sendVerdict(
+      item,
+      before,
+      `Verdict on ${item.id} ${before.verdict ? `is ${before.verdict} again` : "taken back"}`,
+    );
+  return sendVerdict(
+    item,
+    { verdict, note, by: byId("author").value.trim() },
+    `Marked ${item.id} ${verdict}`,
+    restore,
+  );
 }
 
 function acknowledge(item) {
@@ -59,10 +76,16 @@ function acknowledge(item) {
 }
 
 async function toggleAccepted(item) {
-  const set = (accepted, undo) =>
-    send(`${itemPath(item.id)}/accept`, { undo: !accepted }, accepted ? "Level accepted as normal" : "Earlier baseline restored", undo);
+  const set = (accepted, reverse) =>
+    send(
+      `${itemPath(item.id)}/accept`,
+      { undo: !accepted },
+      accepted ? "Level accepted as normal" : "Earlier baseline restored",
+      reverse,
+    );
   byId("accept-sources").textContent = formatNames(item.sources, 6);
-  if (item.accepted || (await ask(byId("accept-dialog")))) await set(!item.accepted, () => set(item.accepted));
+  if (item.accepted || (await ask(byId("accept-dialog"))))
+    await set(!item.accepted, () => set(item.accepted));
 }
 
 const unshelve = (source) => send("api/shelve", { source, for: null }, `${source} is back in service`);
@@ -72,5 +95,7 @@ async function shelve(sources) {
   choice.replaceChildren(...sources.map((name) => new Option(name, name)));
   if (!(await ask(byId("shelve-dialog")))) return;
   const source = choice.value;
-  await send("api/shelve", { source, for: span.value }, `Shelved ${source} for ${span.value}`, () => unshelve(source));
+  await send("api/shelve", { source, for: span.value }, `Shelved ${source} for ${span.value}`, () =>
+    unshelve(source),
+  );
 }

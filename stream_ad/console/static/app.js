@@ -7,7 +7,11 @@ let lastContact = null;
 
 function showAddress() {
   const { selected } = view.list;
-  history.replaceState(null, "", `#${view.name}${selected === null ? "" : `/${encodeURIComponent(selected)}`}`);
+  history.replaceState(
+    null,
+    "",
+    `#${view.name}${selected === null ? "" : `/${encodeURIComponent(selected)}`}`,
+  );
 }
 
 function followAddress() {
@@ -17,7 +21,8 @@ function followAddress() {
     byId(other.name).hidden = other !== view;
     byId(`${other.name}-tab`).ariaCurrent = other === view ? "page" : null;
   }
-  if (key) view.list.select(new URLSearchParams(`key=${key}`).get("key")); // tolerates a mangled escape
+  if (key)
+    view.list.select(new URLSearchParams(`key=${key}`).get("key")); // tolerates a mangled escape
   else view.refresh();
   view.list.box.focus();
   if (live) view.sync(false).catch(() => {}); // the poll reports a lost connection
@@ -26,10 +31,16 @@ function followAddress() {
 function showCounters() {
   const items = standingItems();
   const count = (test) => items.filter(test).length;
-  const counter = (name, value, style) => fact(name, formatCount(value), value && style ? `div.${style}` : "div");
+  const counter = (name, value, style) =>
+    fact(name, formatCount(value), value && style ? `div.${style}` : "div");
   if (!live) {
     const alerts = count((item) => item.priority === "alert");
-    fill(byId("counters"), counter("Alerts", alerts, "hot"), counter("Reviews", items.length - alerts), counter("Sources", store.sources.length));
+    fill(
+      byId("counters"),
+      counter("Alerts", alerts, "hot"),
+      counter("Reviews", items.length - alerts),
+      counter("Sources", store.sources.length),
+    );
     return;
   }
   const { desk, sources, silent } = store.summary;
@@ -53,7 +64,10 @@ function showCounters() {
 function showTrouble(trouble, state) {
   withProperties(byId("banner"), { hidden: !trouble });
   fill(byId("banner"), trouble);
-  withProperties(byId("connection"), { className: `state ${trouble ? "silent" : "scoring"}`, textContent: state });
+  withProperties(byId("connection"), {
+    className: `state ${trouble ? "silent" : "scoring"}`,
+    textContent: state,
+  });
 }
 
 async function poll() {
@@ -67,7 +81,10 @@ async function poll() {
     await view.sync(changed);
   } catch (error) {
     const since = lastContact ? ` since ${formatTime(lastContact)} UTC` : "";
-    showTrouble(`No contact with stream-ad${since}, so this page may be out of date. Retrying (${error.message}).`, "Offline");
+    showTrouble(
+      `No contact with stream-ad${since}, so this page may be out of date. Retrying (${error.message}).`,
+      "Offline",
+    );
     document.title = "(offline) stream-ad";
   }
   setTimeout(poll, POLL_MS);
@@ -81,14 +98,25 @@ function applyTheme(theme) {
 }
 
 /** Presses a button only if the analyst could, so a key never acts on something out of sight. */
-const press = (...ids) => () => ids.map(byId).find((button) => button.offsetParent)?.click();
+const press =
+  (...ids) =>
+  () =>
+    ids
+      .map(byId)
+      .find((button) => button.offsetParent)
+      ?.click();
 
 const KEYS = [
   { keys: ["j", "arrowdown"], shown: "j ↓", does: "Next", run: () => view.list.move(1), repeats: true },
   { keys: ["k", "arrowup"], shown: "k ↑", does: "Previous", run: () => view.list.move(-1), repeats: true },
   { keys: ["g", "home"], shown: "g Home", does: "First", run: () => view.list.move(-Infinity) },
   { keys: ["end"], shown: "End", does: "Last", run: () => view.list.move(Infinity) },
-  ...VERDICTS.map((verdict) => ({ keys: [verdict[0]], does: `Verdict: ${verdict}`, run: press(verdict), acts: true })),
+  ...VERDICTS.map((verdict) => ({
+    keys: [verdict[0]],
+    does: `Verdict: ${verdict}`,
+    run: press(verdict),
+    acts: true,
+  })),
   { keys: ["c"], does: "Write a note", run: () => byId("note").focus(), acts: true },
   { keys: ["z"], does: "Undo", run: undo, acts: true },
   { keys: ["x"], does: "Acknowledge an alert", run: press("acknowledge"), acts: true },
@@ -103,9 +131,17 @@ const KEYS = [
 ].filter(({ acts }) => live || !acts);
 
 function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || document.querySelector("dialog[open]")) return;
+  if (
+    event.ctrlKey ||
+    event.metaKey ||
+    event.altKey ||
+    event.isComposing ||
+    document.querySelector("dialog[open]")
+  )
+    return;
   if (event.target.matches("select, input:not([type=radio])")) {
-    if (event.key === "Escape" || (event.key === "Enter" && event.target.matches("input"))) view.list.box.focus();
+    if (event.key === "Escape" || (event.key === "Enter" && event.target.matches("input")))
+      view.list.box.focus();
     return;
   }
   if (event.target.matches("input") && event.key.startsWith("Arrow")) return;
@@ -127,14 +163,25 @@ byId("author").value = preference("author");
 byId("author").oninput = (event) => preference("author", event.target.value);
 byId("undo").onclick = undo;
 byId("help").onclick = () => ask(byId("help-dialog"));
-fill(byId("keys"), KEYS.map(({ keys, shown = keys[0], does }) => fact(shown.split(" ").map((key) => element("kbd", key)), does)));
+fill(
+  byId("keys"),
+  KEYS.map(({ keys, shown = keys[0], does }) =>
+    fact(
+      shown.split(" ").map((key) => element("kbd", key)),
+      does,
+    ),
+  ),
+);
 addEventListener("keydown", onKey);
 addEventListener("hashchange", followAddress);
 followAddress();
 if (live) {
   poll();
 } else {
-  document.title = `stream-ad report: ${formatNames(store.sources.map((status) => status.source), 2)}`;
-  byId("connection").append("Report");
+  document.title = `stream-ad report: ${formatNames(
+    store.sources.map((status) => status.source),
+    2,
+  )}`;
+  byId("connection").append(badge("unsure", "saved report"));
   showCounters();
 }

@@ -31,6 +31,7 @@ function inputClock(time) {
 class Chart {
   static all = new Set();
   spans = []; // items, shaded from start to end
+  marked = null; // the one of them that is selected
   zoomed = false;
 
   /** `lines` are {name, style, dash}; charts of one `group` share their cursor and zoom. */
@@ -38,7 +39,12 @@ class Chart {
     Object.assign(this, { clock, lines, legend: element("span.legend") });
     this.figure = element("figure", element("figcaption", element("span.clip", title), this.legend));
     parent.append(this.figure);
-    const axis = { font: AXIS_FONT, stroke: colour("muted"), grid: { stroke: colour("grid"), width: 1 }, ticks: { show: false } };
+    const axis = {
+      font: AXIS_FONT,
+      stroke: colour("muted"),
+      grid: { stroke: colour("grid"), width: 1 },
+      ticks: { show: false },
+    };
     const options = {
       width: this.figure.clientWidth,
       height,
@@ -49,18 +55,40 @@ class Chart {
       cursor: { y: false, sync: { key: group } },
       scales: { x: { time: Boolean(clock.calendar) }, y },
       axes: [
-        { ...axis, size: 24, space: 80, values: (_, times, __, ___, step) => times.map((at) => clock.tick(at, step)) },
-        { ...axis, size: 64, space: 24, values: ticks, ...(y.distr && { filter: (_, all) => all }), ...y.axis },
+        {
+          ...axis,
+          size: 24,
+          space: 80,
+          values: (_, times, __, ___, step) => times.map((at) => clock.tick(at, step)),
+        },
+        {
+          ...axis,
+          size: 64,
+          space: 17,
+          values: ticks,
+          ...(y.distr && { filter: (_, all) => all }),
+          ...y.axis,
+        },
       ],
-      series: [{}, ...lines.map(({ style, dash }) => ({ stroke: colour(style), dash, width: 1.5, points: { show: false } }))],
+      series: [
+        {},
+        ...lines.map(({ style, dash }) => ({
+          stroke: colour(style),
+          dash,
+          width: 1.5,
+          points: { show: false },
+        })),
+      ],
       hooks: {
         drawClear: [(plot) => this.shade(plot)],
         setCursor: [(plot) => this.readOut(plot)],
         setSelect: [(plot) => (this.zoomed ||= plot.select.width > 0)],
       },
     };
-    if (range) { // one extent for all charts of a group, until the analyst zooms
-      options.scales.x.range = (plot, from, to) => (from === plot.data[0][0] && to === plot.data[0].at(-1) ? range : [from, to]);
+    if (range) {
+      // one extent for all charts of a group, until the analyst zooms
+      options.scales.x.range = (plot, from, to) =>
+        from === plot.data[0][0] && to === plot.data[0].at(-1) ? range : [from, to];
     }
     this.plot = new uPlot(options, [[], ...lines.map(() => [])], this.figure);
     this.plot.over.addEventListener("dblclick", () => (this.zoomed = false));
@@ -74,13 +102,17 @@ class Chart {
 
   /** A line breaks where its values are missing and where records are. */
   show(times, columns, spans) {
-    const steps = times.slice(1).map((time, at) => time - times[at]).sort((a, b) => a - b);
+    const steps = times
+      .slice(1)
+      .map((time, at) => time - times[at])
+      .sort((a, b) => a - b);
     const longest = 8 * steps[Math.floor(steps.length * 0.9)];
     const data = [[], ...columns.map(() => [])];
-    const add = (time, value) => data.forEach((column, at) => column.push(at ? value(columns[at - 1]) : time - this.clock.origin));
+    const add = (time, value) =>
+      data.forEach((column, at) => column.push(at ? value(columns[at - 1]) : time - this.clock.origin));
     times.forEach((time, row) => {
       if (longest > 0 && time - times[row - 1] > longest) add((time + times[row - 1]) / 2, () => null);
-      add(time, (column) => (Array.isArray(column) ? column[row] ?? null : column));
+      add(time, (column) => (Array.isArray(column) ? (column[row] ?? null) : column));
     });
     this.spans = spans;
     this.plot.setData(data, !this.zoomed);
@@ -95,8 +127,15 @@ class Chart {
     for (const item of this.spans) {
       const left = Math.max(bbox.left, place(item.start));
       const right = Math.min(bbox.left + bbox.width, Math.max(place(item.end), place(item.start) + 2));
-      ctx.fillStyle = colour(item.priority === "alert" && item.kind !== "data-quality" ? "alert-span" : "span")();
-      if (right > left) ctx.fillRect(left, bbox.top, right - left, bbox.height);
+      ctx.fillStyle = colour(
+        item.priority === "alert" && item.kind !== "data-quality" ? "alert-span" : "span",
+      )();
+      if (right <= left) continue;
+      ctx.fillRect(left, bbox.top, right - left, bbox.height);
+      if (item === this.marked) {
+        ctx.fillStyle = colour("accent")();
+        ctx.fillRect(left - 2, bbox.top - 5, right - left + 4, 4);
+      }
     }
     ctx.restore();
   }
@@ -129,7 +168,12 @@ function traceChart(parent, trace, options) {
       { name: "observed", style: "observed", digits: 6 },
     ],
     // uPlot's own range treats 59.998 to 60.002 as flat.
-    y: { range: (_, low, high) => (high > low ? [low - (high - low) / 12, high + (high - low) / 12] : uPlot.rangeNum(low ?? 0, high ?? 1, 0.1, true)) },
+    y: {
+      range: (_, low, high) =>
+        high > low
+          ? [low - (high - low) / 12, high + (high - low) / 12]
+          : uPlot.rangeNum(low ?? 0, high ?? 1, 0.1, true),
+    },
     ...options,
   });
 }
@@ -140,7 +184,8 @@ function scoreChart(parent, options) {
     const ticks = [0];
     const far = (tick) => plot.valToPos(ticks.at(-1), "y") - plot.valToPos(tick, "y") > 20;
     for (let decade = 0.1; decade <= high; decade *= 10) {
-      for (const factor of high > 100 ? [1] : [1, 2, 5]) if (decade * factor <= high && far(decade * factor)) ticks.push(decade * factor);
+      for (const factor of high > 100 ? [1] : [1, 2, 5])
+        if (decade * factor <= high && far(decade * factor)) ticks.push(decade * factor);
     }
     return ticks;
   };
@@ -157,7 +202,8 @@ function scoreChart(parent, options) {
   });
 }
 
-const showScores = (chart, trace, spans) => chart.show(trace.times, [trace.threshold, trace.limit, trace.score], spans);
+const showScores = (chart, trace, spans) =>
+  chart.show(trace.times, [trace.threshold, trace.limit, trace.score], spans);
 
 /** Scores between `from` and `to`, with the alert limit at half height. SVG, as a fleet has many. */
 function sparkline(trace, [from, to]) {

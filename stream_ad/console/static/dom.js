@@ -31,13 +31,13 @@ const badge = (style, text = style) => element(`span.badge.${style}`, text);
 
 const priorityBadge = (item) => badge(item.priority + (needsAttention(item) ? ".urgent" : ""), item.priority);
 
-function itemLink(item) {
+function itemLink(item, source) {
   return link(
     "queue",
     item.id,
     "a.related",
     item.verdict ? badge(item.verdict) : priorityBadge(item),
-    element("span.clip", item.summary),
+    element("span.clip", gist(item, source)),
     element("time.muted", formatTime(item.start)),
     item.note && element("q.clip", item.note),
   );

@@ -1,8 +1,24 @@
 // The listed items as a file for a spreadsheet.
 
 const CSV_COLUMNS = [
-  "id", "priority", "kind", "state", "start", "raised", "end", "severity", "frequency_hz", "sources",
-  "channels", "summary", "verdict", "verdict_by", "note", "acknowledged_by", "accepted", "model",
+  "id",
+  "priority",
+  "kind",
+  "state",
+  "start",
+  "raised",
+  "end",
+  "severity",
+  "frequency_hz",
+  "sources",
+  "channels",
+  "summary",
+  "verdict",
+  "verdict_by",
+  "note",
+  "acknowledged_by",
+  "accepted",
+  "model",
 ];
 
 function csvCell(item, column) {

@@ -6,7 +6,10 @@ const collator = new Intl.Collator("en", { numeric: true });
 const stateOf = (status) => (status.alerting && status.state === "scoring" ? "alerting" : status.state);
 const formatRate = (status) => (status.rate_hz == null ? "–" : `${formatNumber(status.rate_hz)}/s`);
 const formatShare = (share) => `${Math.floor(share * 1000 + 1e-6) / 10}%`;
-const stateBadges = (status) => [element(`span.state.${stateOf(status)}`, stateOf(status)), status.drifting && badge("review", "drift")];
+const stateBadges = (status) => [
+  element(`span.state.${stateOf(status)}`, stateOf(status)),
+  status.drifting && badge("review", "drift"),
+];
 
 /** The score over the alert limit: the newest when live, and a recording's highest. */
 function scoreRatio(status) {
@@ -34,7 +37,8 @@ class FleetView {
       this.list.selected = null;
       this.refresh();
     };
-    byId("shelve-source").onclick = () => (this.status.state === "shelved" ? unshelve(this.status.source) : shelve([this.status.source]));
+    byId("shelve-source").onclick = () =>
+      this.status.state === "shelved" ? unshelve(this.status.source) : shelve([this.status.source]);
   }
 
   select() {
@@ -52,7 +56,9 @@ class FleetView {
       element("span.number", formatRate(status)),
       element(`span.number${status.completeness < 0.95 ? ".poor" : ""}`, formatShare(status.completeness)),
       element("span.number", formatRatio(scoreRatio(status))),
-      drawn ? sparkline(trace, [trace.times[0], trace.times.at(-1)]) : element("span.clip.muted", status.detail),
+      drawn
+        ? sparkline(trace, [trace.times[0], trace.times.at(-1)])
+        : element("span.clip.muted", status.detail),
     );
   }
 
@@ -64,8 +70,17 @@ class FleetView {
       .sort((a, b) => rank(a) - rank(b) || collator.compare(a.source, b.source));
     this.list.selected ??= entries[0]?.source ?? null;
     this.list.show(entries, text ? "No source matches." : "No source has sent a record to this worker.");
-    const counts = STATES.map((state) => [store.sources.filter((status) => stateOf(status) === state).length, state]);
-    fill(byId("fleet-summary"), counts.filter(([count]) => count).map(([count, state]) => `${formatCount(count)} ${state}`).join(" · "));
+    const counts = STATES.map((state) => [
+      store.sources.filter((status) => stateOf(status) === state).length,
+      state,
+    ]);
+    fill(
+      byId("fleet-summary"),
+      counts
+        .filter(([count]) => count)
+        .map(([count, state]) => `${formatCount(count)} ${state}`)
+        .join(" · "),
+    );
     this.showSource(store.sources.find((status) => status.source === this.list.selected));
   }
 
@@ -78,12 +93,21 @@ class FleetView {
     this.status = status;
     byId("source").hidden = !status;
     if (!status) return;
-    const items = standingItems().filter((item) => item.sources.includes(status.source)).sort(ORDERS.newest);
+    const items = itemsOf(status.source).sort(ORDERS.newest);
     fill(byId("source-head"), this.head(status));
-    fill(byId("source-items"), section(formatCount(items.length, "item"), items.slice(0, 50).map(itemLink)));
-    fill(byId("shelve-source").firstElementChild, status.state === "shelved" ? "Return to service" : "Shelve");
+    fill(
+      byId("source-items"),
+      section(
+        formatCount(items.length, "item"),
+        items.slice(0, 50).map((item) => itemLink(item, status.source)),
+      ),
+    );
+    fill(
+      byId("shelve-source").firstElementChild,
+      status.state === "shelved" ? "Return to service" : "Shelve",
+    );
     if (trace?.times.length > 1) {
-      this.chart ??= scoreChart(byId("source-chart"), { clock: inputClock(trace.times[0]), height: 240, group: "source" });
+      this.chart ??= scoreChart(byId("source-chart"), { clock: inputClock(trace.times[0]), height: 240 });
       showScores(this.chart, trace, items);
     }
   }
@@ -106,7 +130,9 @@ class FleetView {
   async sync() {
     await syncSources();
     this.refresh();
-    await syncScores([...new Set([this.status, ...this.list.inSight].filter(Boolean).map((status) => status.source))]);
+    await syncScores([
+      ...new Set([this.status, ...this.list.inSight].filter(Boolean).map((status) => status.source)),
+    ]);
     this.refresh();
   }
 }

@@ -17,22 +17,36 @@ function formatNumber(value, digits = 3) {
 function formatTime(time, precise = false) {
   if (time == null) return "–";
   if (!isUnix(time)) return `t = ${decimal(time, precise ? 2 : 1)}`;
-  return iso(time).slice(0, precise ? 22 : 19).replace("T", " ") + (precise ? " UTC" : "");
+  return (
+    iso(time)
+      .slice(0, precise ? 22 : 19)
+      .replace("T", " ") + (precise ? " UTC" : "")
+  );
 }
 
 function formatSpan(from, to) {
   const span = to - from;
   if (!isUnix(from)) return decimal(span, 1);
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([s]) => span >= 2 * s) ?? [1, "s"];
+  const [size, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([s]) => span >= 2 * s) ?? [1, "s"];
   return `${decimal(span / size, 1)} ${unit}`;
 }
 
-const formatRatio = (ratio) => (ratio == null ? "–" : `${ratio < 10 ? ratio.toFixed(ratio < 1 ? 2 : 1) : formatNumber(ratio, 2)}×`);
+const formatRatio = (ratio) =>
+  ratio == null ? "–" : `${ratio < 10 ? ratio.toFixed(ratio < 1 ? 2 : 1) : formatNumber(ratio, 2)}×`;
 
 const formatCount = (count, noun = "") =>
   count.toLocaleString("en") + (noun && ` ${noun}${count === 1 ? "" : "s"}`);
 
 const formatKind = (kind) => kind[0].toUpperCase() + kind.slice(1).replace("-", " ");
+
+/** The sentence without its source, for a place that names the source already. */
+function gist({ summary }, source) {
+  return summary.startsWith(`${source}: `) ? summary.slice(source.length + 2) : summary;
+}
 
 function formatNames(names, most) {
   return names.slice(0, most).join(", ") + (names.length > most ? ` +${names.length - most}` : "");

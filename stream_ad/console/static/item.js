@@ -73,7 +73,8 @@ class ItemPane {
 
   context(item) {
     const similar = item.similar.map((id) => store.items.get(id)).filter(Boolean);
-    const chips = (names, chip) => element("p.chips", names.slice(0, 40).map(chip), names.length > 40 && `+${names.length - 40}`);
+    const chips = (names, chip) =>
+      element("p.chips", names.slice(0, 40).map(chip), names.length > 40 && `+${names.length - 40}`);
     return [
       item.reason && section("Why it is here", element("p", item.reason)),
       section(
@@ -82,7 +83,12 @@ class ItemPane {
         chips(item.channels, (name) => element("span", name)),
       ),
       (live || similar.length > 0) &&
-        section("Similar items", similar.length ? similar.map(itemLink) : element("p.muted", "None with a verdict yet.")),
+        section(
+          "Similar items",
+          similar.length
+            ? similar.map((other) => itemLink(other, item.sources[0]))
+            : element("p.muted", "None with a verdict yet."),
+        ),
     ];
   }
 
@@ -108,7 +114,8 @@ class ItemPane {
     this.drawn = item;
     const whole = await wholeItem(item.id).catch(() => null);
     if (this.drawn !== item) return;
-    if (!whole) this.drawn = null; // the next refresh tries again
+    if (!whole)
+      this.drawn = null; // the next refresh tries again
     else this.drawCharts(whole);
   }
 
@@ -121,21 +128,43 @@ class ItemPane {
     this.traces = traces;
     const evidence = item.evidence.filter((trace) => trace.times.length > 1);
     const scores = item.scores?.times.length > 1 ? item.scores : null;
-    const ends = [...evidence, ...(scores ? [scores] : [])].flatMap(({ times }) => [times[0], times.at(-1)]);
+    const lead = scores ?? evidence[0];
+    // A trace from a much later episode gets an axis of its own, or it would squeeze the others.
+    const together = ({ times }) => times[0] < lead.times.at(-1) && times.at(-1) > lead.times[0];
+    const ends = [...evidence, ...(scores ? [scores] : [])]
+      .filter(together)
+      .flatMap(({ times }) => [times[0], times.at(-1)]);
     const range = [Math.min(...ends) - item.start, Math.max(...ends) - item.start];
-    const room = scroller.clientHeight - byId("item-head").offsetHeight - byId("item-context").offsetHeight - 64;
+    const room =
+      scroller.clientHeight - byId("item-head").offsetHeight - byId("item-context").offsetHeight - 64;
     const height = Math.max(104, Math.min(200, Math.floor(room / (evidence.length + Boolean(scores))) - 25));
-    const options = { clock: onsetClock(item), height, group: "item", range };
-    this.charts = evidence.map((trace) => traceChart(box, trace, options).show(trace.times, [trace.expected, trace.observed], [item]));
-    if (scores) this.charts.push(showScores(scoreChart(box, options), scores, [item]));
+    const options = (trace) => ({
+      clock: onsetClock(item),
+      height,
+      ...(together(trace) && { group: "item", range }),
+    });
+    const draw = (trace) =>
+      traceChart(box, trace, options(trace)).show(trace.times, [trace.expected, trace.observed], [item]);
+    this.charts = [
+      ...evidence.filter(together).map(draw),
+      ...(scores ? [showScores(scoreChart(box, options(scores)), scores, [item])] : []),
+      ...evidence.filter((trace) => !together(trace)).map(draw),
+    ];
     box.prepend(...this.readings(item.evidence.filter((trace) => trace.times.length === 1)));
     scroller.scrollTop = scrollTop;
   }
 
   /** A lone row has values to compare and no course to draw. */
   readings(traces) {
-    const row = (tag, name, ...values) => element("tr", element(tag, name), values.map((value) => element(`${tag}.number`, value)));
-    const rows = traces.map(({ channel, observed, expected }) => row("td", channel, formatNumber(observed[0], 6), formatNumber(expected[0], 6)));
+    const row = (tag, name, ...values) =>
+      element(
+        "tr",
+        element(tag, name),
+        values.map((value) => element(`${tag}.number`, value)),
+      );
+    const rows = traces.map(({ channel, observed, expected }) =>
+      row("td", channel, formatNumber(observed[0], 6), formatNumber(expected[0], 6)),
+    );
     return rows.length ? [element("table", row("th", "Channel", "Observed", "Expected"), rows)] : [];
   }
 

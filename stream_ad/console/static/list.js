@@ -33,7 +33,8 @@ class List {
     this.onSelect();
     const top = this.index * this.rowHeight;
     const { scrollTop, clientHeight } = this.box;
-    if (top >= 0) this.box.scrollTop = Math.min(top, Math.max(scrollTop, top + this.rowHeight - clientHeight));
+    if (top >= 0)
+      this.box.scrollTop = Math.min(top, Math.max(scrollTop, top + this.rowHeight - clientHeight));
     this.draw();
   }
 

@@ -2,7 +2,8 @@
 
 const ORDERS = {
   priority: (a, b) =>
-    (b.priority === "alert") - (a.priority === "alert") || isOpenAlert(b) - isOpenAlert(a) || b.raised - a.raised,
+    (b.priority === "alert") - (a.priority === "alert") ||
+    (live ? isOpenAlert(b) - isOpenAlert(a) || b.raised - a.raised : b.severity - a.severity),
   newest: (a, b) => b.start - a.start,
   oldest: (a, b) => a.start - b.start,
   severity: (a, b) => b.severity - a.severity,
@@ -10,7 +11,15 @@ const ORDERS = {
 const SHOWN = { waiting: isWaiting, judged: (item) => item.verdict, all: () => true };
 
 function searchText(item) {
-  item.searchText ??= [item.id, item.summary, item.note, item.verdict, item.verdict_by, ...item.sources, ...item.channels]
+  item.searchText ??= [
+    item.id,
+    item.summary,
+    item.note,
+    item.verdict,
+    item.verdict_by,
+    ...item.sources,
+    ...item.channels,
+  ]
     .join("\n")
     .toLowerCase();
   return item.searchText;
@@ -28,7 +37,7 @@ function itemRow(item) {
     ),
     element(
       "div.line",
-      element("span.clip.muted", item.summary),
+      element("span.clip.muted", gist(item, item.sources[0])),
       element(
         "span.line.end",
         item.state === "open" && badge("open", "ongoing"),
@@ -43,7 +52,13 @@ class QueueView {
   name = "queue";
   filters = byId("filters").elements;
   search = this.filters.text;
-  list = new List(byId("items"), { rowHeight: 54, key: (item) => item.id, render: itemRow, onSelect: () => this.select() });
+  list = new List(byId("items"), {
+    rowHeight: 54,
+    key: (item) => item.id,
+    render: itemRow,
+    onSelect: () => this.select(),
+  });
+  overview = live ? null : new Overview((item) => this.list.select(item.id));
   matching = [];
 
   constructor() {
@@ -88,16 +103,25 @@ class QueueView {
     list.selected = selected?.id ?? list.selected;
     const unfiltered = !this.search.value && !this.filters.priority.value && !this.filters.kind.value;
     const quiet = unfiltered && this.filters.show.value !== "judged";
-    list.show(entries, quiet ? (live ? "Nothing is waiting." : "Nothing unusual was found.") : "No item matches.");
+    list.show(
+      entries,
+      quiet ? (live ? "Nothing is waiting." : "Nothing unusual was found.") : "No item matches.",
+    );
     fill(byId("shown"), `${formatCount(this.matching.length)} of ${formatCount(standing.length, "item")}`);
-    fill(byId("no-item"), list.selected === null ? this.whenIdle() : `Item ${list.selected} is not on this queue.`);
+    fill(
+      byId("no-item"),
+      list.selected === null ? this.whenIdle() : `Item ${list.selected} is not on this queue.`,
+    );
+    this.overview?.show(selected);
     itemPane.show(selected);
   }
 
   whenIdle() {
     if (!live || store.items.size) return "";
     const count = store.summary?.sources;
-    return count ? `Watching ${formatCount(count, "source")}. Items appear here as they are raised.` : "Waiting for telemetry.";
+    return count
+      ? `Watching ${formatCount(count, "source")}. Items appear here as they are raised.`
+      : "Waiting for telemetry.";
   }
 
   async sync(changed) {

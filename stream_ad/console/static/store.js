@@ -14,12 +14,17 @@ const isOpenAlert = (item) => item.priority === "alert" && item.state === "open"
 const needsAttention = (item) => item.priority === "alert" && !item.verdict && item.acknowledged_by == null;
 const isWaiting = (item) => !item.verdict || isOpenAlert(item);
 const standingItems = () => [...store.items.values()].filter((item) => !item.merged_into);
+const itemsOf = (source) => standingItems().filter((item) => item.sources.includes(source));
 const itemPath = (id) => `api/queue/${encodeURIComponent(id)}`;
 
 async function request(path, body) {
   const response = await fetch(new URL(path, location.origin + location.pathname), {
     signal: AbortSignal.timeout(body ? 60000 : 8000),
-    ...(body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) }),
+    ...(body && {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify(body),
+    }),
   });
   if (response.ok) return response.json();
   const refusal = await response.json().catch(() => ({}));
@@ -32,11 +37,12 @@ const wholeItem = async (id) => (live ? request(itemPath(id)) : store.items.get(
 async function syncItems() {
   const last = store.summary ?? { board: "", cursor: 0, oldest: 0 };
   const changes = await request(`api/changes?board=${last.board}&cursor=${last.cursor}`);
-  if (store.summary && store.summary !== last) return { changed: false, alerts: [] }; // overtaken
   const restarted = changes.board !== last.board;
   const alerts = changes.rows
     .map(([, row]) => row)
-    .filter((row) => needsAttention(row) && !row.merged_into && store.items.get(row.id)?.priority !== "alert");
+    .filter(
+      (row) => needsAttention(row) && !row.merged_into && store.items.get(row.id)?.priority !== "alert",
+    );
   if (restarted) store.items.clear();
   for (const [serial, row] of changes.rows) store.items.set(row.id, Object.assign(row, { serial }));
   if (changes.oldest !== last.oldest) {
@@ -52,7 +58,8 @@ async function syncSources() {
 
 async function syncScores(names) {
   const scores = new Map();
-  for (let at = 0; at < names.length; at += 20) { // few enough for the length limit of a URL
+  for (let at = 0; at < names.length; at += 20) {
+    // few enough for the length limit of a URL
     const query = new URLSearchParams(names.slice(at, at + 20).map((name) => ["source", name]));
     for (const [name, trace] of Object.entries(await request(`api/scores?${query}`))) scores.set(name, trace);
   }
