@@ -1,4 +1,4 @@
-"""What the benchmarks on independent rows compare: the paper's variants, our default and library baselines."""
+"""What the benchmarks on tables compare: the paper's variants, our default and library baselines."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -37,9 +37,9 @@ def _ours(settings: TrainSettings, task: Task) -> Judged:
 
 
 def _library(score: Callable[[Singles, Singles, int], Floats], task: Task) -> Judged:
-    """Baselines get what our networks get: the distinct training rows, shuffled and scaled."""
-    _, scaling, *parts = prepare([task.normal], TrainSettings(seed=task.seed))
-    normal = np.vstack(parts)
+    """Baselines get our scaling. They keep the repeated rows, without which density means little."""
+    scaling = prepare([task.normal], TrainSettings(seed=task.seed)).scaling
+    normal = np.random.default_rng(task.seed).permutation(np.nan_to_num(scaling.encode(task.normal)))
     return Judged(task.scores(lambda rows: score(normal, np.nan_to_num(scaling.encode(rows)), task.seed)))
 
 
@@ -52,7 +52,8 @@ def _isolation_forest(normal: Singles, test: Singles, seed: int) -> Floats:
 
 
 def _nearest_neighbour(normal: Singles, test: Singles, _: int) -> Floats:
-    return np.asarray(NearestNeighbors(n_neighbors=1).fit(normal).kneighbors(test)[0][:, 0])
+    search = NearestNeighbors(n_neighbors=1).fit(np.unique(normal, axis=0))
+    return np.asarray(search.kneighbors(test)[0][:, 0])
 
 
 def _half_space_trees(normal: Singles, test: Singles, seed: int) -> Floats:

@@ -42,7 +42,7 @@ def judgements(chosen: Mapping[str, Method], task: Task) -> Iterator[tuple[str, 
 
 
 def top(judged: Judged, share: float) -> Flags:
-    """Exactly that share of the rows. Ties fall at random, because a file's order can give its labels away."""
+    """Exactly that share of the rows. Ties fall at random, since a file's order can give labels away."""
     count = len(judged.scores)
     flags = np.zeros(count, bool)
     flags[np.lexsort((np.random.default_rng(0).random(count), -judged.scores))[: round(share * count)]] = True

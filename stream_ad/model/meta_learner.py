@@ -46,7 +46,7 @@ class Regret(NamedTuple):
 
 
 def data_features(x: Singles) -> DataFeatures:
-    """Of (samples, ...) as the networks see them. Pearson's skewness (Eq. 9) has the sign of mean - median."""
+    """Of the networks' input, (samples, ...). Pearson's skewness (Eq. 9) has the sign of mean - median."""
     columns = x.reshape(len(x), -1)
     lean = columns.mean(axis=0, dtype=np.float64) - np.median(columns, axis=0)
     sparse = (columns == 0).mean(axis=0) > 0.5

@@ -18,7 +18,8 @@ HELD_OUT_SHARE = 0.2
 MAX_HELD_OUT = 5000
 # Of the latent error, the reconstruction error and the distance to the nearest remembered row.
 SHARES = np.array([0.25, 0.15, 0.6])
-LIMIT_MARGIN = 1.5
+# The alert limit is twice what one held-out row in 100 passes; a higher quantile would follow stray faults.
+LIMIT_MARGIN, LIMIT_QUANTILE = 2.0, 0.99
 _LEAST_MEASURE = 1e-3  # held-out rows may all be alike
 _PASS_ROWS = 4096
 
@@ -93,7 +94,7 @@ class RowModel:
             measures = _measures(ensemble, Memory(memory), held_out)
             weights, offset = SHARES / np.maximum(measures.mean(axis=0), _LEAST_MEASURE), 0.0
             memory = cover(np.vstack([memory, held_out]))
-        limit = LIMIT_MARGIN * max(float(np.quantile(measures @ weights + offset, 0.999)), 1.0)
+        limit = LIMIT_MARGIN * max(float(np.quantile(measures @ weights + offset, LIMIT_QUANTILE)), 1.0)
         return cls(RowModelState(layout, scaling, ensemble.state(), memory, weights, offset, limit))
 
     def vectors(self, frame: Frame) -> Singles:
