@@ -68,7 +68,7 @@ def pick(experiences: Sequence[Experience], features: DataFeatures) -> int:
     # Tasks differ far more than sizes do, so each task's own mean is taken out.
     aurocs = np.array([[it.auroc[size] for size in SIZES] for it in experiences])
     gains = (aurocs - aurocs.mean(axis=1, keepdims=True)).ravel()
-    if not gains.any():
+    if gains.std() < 1e-9:
         return USUAL_SIZE
     regression = make_pipeline(StandardScaler(), SVR())
     regression.fit(np.vstack([_inputs(it.features) for it in experiences]), gains / gains.std())

@@ -24,20 +24,20 @@ class RowScaling(Struct, frozen=True):
     category_weight: float
 
     @classmethod
-    def min_max(cls, rows: Frame) -> Self:
-        """The paper's: every column between 0 and 1."""
-        columns = _known_columns(rows.values)
+    def min_max(cls, values: Floats, categories: list[dict[str, int]]) -> Self:
+        """Every column between 0 and 1."""
+        columns = _known_columns(values)
         low = np.array([column.min() for column in columns])
         extent = np.array([np.ptp(column) or 1.0 for column in columns])
-        return cls(np.zeros(len(columns)), low, extent, _categories(rows), 1.0)
+        return cls(np.zeros(len(columns)), low, extent, categories, 1.0)
 
     @classmethod
-    def robust(cls, rows: Frame) -> Self:
+    def robust(cls, values: Floats, categories: list[dict[str, int]]) -> Self:
         """About unit size for any channel: steady, constant, rarely non-zero or spanning many decades."""
-        knee = np.array([_knee(column) for column in _known_columns(rows.values)])
-        columns = _known_columns(_compress(rows.values, knee))
+        knee = np.array([_knee(column) for column in _known_columns(values)])
+        columns = _known_columns(_compress(values, knee))
         centre = np.array([np.median(column) for column in columns])
-        return cls(knee, centre, np.array([_spread(column) for column in columns]), _categories(rows), 2.0)
+        return cls(knee, centre, np.array([_spread(column) for column in columns]), categories, 2.0)
 
     def encode(self, frame: Frame) -> Singles:
         """(rows, channels + categories), with NaN for a missing or infinite value."""
@@ -94,7 +94,7 @@ def _spread(column: Floats) -> float:
     return float(np.sqrt(column.std() * extent / 5))
 
 
-def _categories(rows: Frame) -> list[dict[str, int]]:
+def categories(rows: Frame) -> list[dict[str, int]]:
     """A value seen once is no category, so a column of identifiers or remarks drops out."""
     common = (Counter(words).most_common(MAX_CATEGORIES) for words in text_columns(rows))
     return [{word: rank for rank, (word, count) in enumerate(each) if count > 1} for each in common]

@@ -10,12 +10,12 @@ from msgspec import Struct
 from stream_ad.model.ensemble import Ensemble, EnsembleState
 from stream_ad.model.memory import Memory, cover
 from stream_ad.model.row_sample import distinct, gather
-from stream_ad.model.row_scaling import RowScaling
+from stream_ad.model.row_scaling import RowScaling, categories
 from stream_ad.model.settings import TrainSettings
 from stream_ad.records import Floats, Frame, Layout, Singles
 
 HELD_OUT_SHARE = 0.2
-MAX_HELD_OUT = 5000
+MAX_HELD_OUT = 10_000
 # Of the latent error, the reconstruction error and the distance to the nearest remembered row.
 SHARES = np.array([0.25, 0.15, 0.6])
 # The alert limit is twice what one held-out row in 100 passes; a higher quantile would follow stray faults.
@@ -44,14 +44,18 @@ class Prepared(NamedTuple):
 def prepare(frames: Iterable[Frame], settings: TrainSettings) -> Prepared:
     random = np.random.default_rng(settings.seed)
     rows = gather(frames, random)
-    if settings.row_scaling == "robust":
-        # Floods of one row would take over the scaling and the training, and leak into the held-out rows.
-        rows = rows.take(distinct(rows)[0])
-    rows = rows.take(random.permutation(len(rows)))
-    scaling = RowScaling.robust(rows) if settings.row_scaling == "robust" else RowScaling.min_max(rows)
-    vectors = np.nan_to_num(scaling.encode(rows), copy=False)
+    order = random.permutation(len(rows))
     count = min(math.ceil(HELD_OUT_SHARE * len(rows)), MAX_HELD_OUT)
-    return Prepared(rows.layout, scaling, vectors[count:] if len(rows) > 1 else vectors, vectors[:count])
+    parts = [order[count:] if len(rows) > 1 else order, order[:count]]
+    if settings.row_scaling == "robust":
+        # A flood of one row would take over the scaling, the training and the limit.
+        first, kinds = distinct(rows)
+        parts = [first[np.unique(kinds[part])] for part in parts]
+        scaling = RowScaling.robust(rows.values[first], categories(rows))
+    else:
+        scaling = RowScaling.min_max(rows.values, categories(rows))
+    fitted, held_out = (np.nan_to_num(scaling.encode(rows.take(part)), copy=False) for part in parts)
+    return Prepared(rows.layout, scaling, fitted, held_out)
 
 
 class RowModel:
@@ -85,7 +89,7 @@ class RowModel:
         ensemble = train_ensemble(fitted[:, None], settings, progress)
         if settings.preset == "paper":
             # Eq. 6. A stream has no test set, so the range is that of the held-out rows.
-            memory = cover(fitted[:_PASS_ROWS])
+            memory = cover(fitted[:: 1 + len(fitted) // _PASS_ROWS])
             measures = _measures(ensemble, None, held_out)
             weights = np.array([1 / max(np.ptp(measures[:, 0]), _LEAST_MEASURE), 0, 0])
             offset = float(-measures[:, 0].min() * weights[0])
