@@ -55,7 +55,9 @@ def by_random_rows(tables: list[Table], bench: RowBench) -> Scoreboard:
     """The paper's protocol. With too few files to learn from, the meta-learner uses the shipped set."""
     base = TrainSettings(lstm_layers=2, steps=bench.steps)
     chosen = chosen_methods(bench, base)
-    own_meta_set = len(tables) >= FOLDS and chosen.pop(META, None)
+    own_meta_set = len(tables) >= FOLDS and META in chosen
+    if own_meta_set:
+        del chosen[META]
     board = Scoreboard(f"Random rows (the paper's), {len(tables)} of 15 files, top 20% flagged", PUBLISHED)
 
     def split(table: Table, seed: int) -> Task:

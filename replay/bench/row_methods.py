@@ -61,8 +61,8 @@ def _half_space_trees(normal: Singles, test: Singles, seed: int) -> Floats:
     from river.anomaly import HalfSpaceTrees
 
     sample = normal[:_TREE_ROWS]
-    limits = dict(enumerate(zip(normal.min(axis=0).tolist(), normal.max(axis=0).tolist(), strict=True)))
-    trees = HalfSpaceTrees(window_size=len(sample), limits=limits, seed=seed)  # type: ignore[no-untyped-call]
+    ranges = zip(normal.min(axis=0).tolist(), normal.max(axis=0).tolist(), strict=True)
+    trees = HalfSpaceTrees(window_size=len(sample), limits=dict(enumerate(ranges)), seed=seed)
     for row in sample:
         trees.learn_one(dict(enumerate(row.tolist())))
     return np.array([trees.score_one(dict(enumerate(row.tolist()))) for row in test])

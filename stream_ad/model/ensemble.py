@@ -78,7 +78,8 @@ class Ensemble:
 
 
 def _norm(differences: Singles) -> Singles:
-    return np.sqrt(np.einsum("...fs,...fs->...s", differences, differences))
+    squares: Singles = np.einsum("...fs,...fs->...s", differences, differences)
+    return np.sqrt(squares)
 
 
 def _fill(target: Singles, blocks: Singles) -> None:

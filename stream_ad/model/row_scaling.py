@@ -1,6 +1,7 @@
 """How an independent row becomes a vector: scaled numbers, then one-hot categories."""
 
 from collections import Counter
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -59,7 +60,7 @@ class RowScaling(Struct, frozen=True):
 
     def text_starts(self) -> list[int]:
         """Each text channel's first column, then the vector's length."""
-        return np.cumsum([len(self.knee), *(len(known) + 1 for known in self.categories)]).tolist()
+        return list(accumulate((len(known) + 1 for known in self.categories), initial=len(self.knee)))
 
 
 def _usable(values: Floats) -> Floats:

@@ -16,6 +16,7 @@ from stream_ad.records import Floats, Frame, Layout, Singles
 
 HELD_OUT_SHARE = 0.2
 MAX_HELD_OUT = 10_000
+MAX_FITTED, MAX_FITTED_VALUES = 200_000, 30_000_000
 # Of the latent error, the reconstruction error and the distance to the nearest remembered row.
 SHARES = np.array([0.25, 0.15, 0.6])
 # The alert limit is twice what one held-out row in 100 passes; a higher quantile would follow stray faults.
@@ -54,6 +55,8 @@ def prepare(frames: Iterable[Frame], settings: TrainSettings) -> Prepared:
         scaling = RowScaling.robust(rows.values[first], categories(rows))
     else:
         scaling = RowScaling.min_max(rows.values, categories(rows))
+    most = min(MAX_FITTED, MAX_FITTED_VALUES // scaling.text_starts()[-1])
+    parts = [part if len(part) <= most else random.choice(part, most, replace=False) for part in parts]
     fitted, held_out = (np.nan_to_num(scaling.encode(rows.take(part)), copy=False) for part in parts)
     return Prepared(rows.layout, scaling, fitted, held_out)
 

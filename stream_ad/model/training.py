@@ -53,7 +53,7 @@ def sample_weights(ensemble: Ensemble, x: Singles, batches: Ints) -> Floats:
     drawn, positions = np.unique(batches, return_inverse=True)
     scores = ensemble.errors(x[drawn]).latent[positions].astype(np.float64) + 1e-12
     weights = 1 + np.minimum(scores / scores.mean(), MAX_SCORE_RATIO)
-    return weights / weights.mean()
+    return np.asarray(weights / weights.mean())
 
 
 def _architecture(x: Singles, settings: TrainSettings) -> Architecture:
@@ -91,7 +91,7 @@ class _Member:
         self._vector = torch.tensor(np.concatenate(initial, axis=None), dtype=torch.float32)
         self._moments = torch.zeros_like(self._vector), torch.zeros_like(self._vector)
         self._steps = torch.zeros(())
-        parts = self._vector.split([part.size for part in initial])
+        parts = torch.split(self._vector, [part.size for part in initial])
         self._parameters = [
             part.view(values.shape).detach().requires_grad_()
             for part, values in zip(parts, initial, strict=True)
