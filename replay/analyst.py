@@ -6,7 +6,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Self
+
+from kafka.errors import RetriableError
 
 from replay.truth import Truth
 from stream_ad.records import Item, Verdict
@@ -92,17 +95,16 @@ class Analyst:
         with admin(kafka) as client:
             while least:
                 self._check_threads()
-                done = client.list_group_offsets(kafka.prefix)[kafka.prefix]
-                lag = sum(
-                    max(0, end - (max(0, done[at].offset) if at in done else 0)) for at, end in ends.items()
-                )
+                lag = least
+                with suppress(RetriableError):  # such as a group that has no coordinator yet
+                    group = client.list_group_offsets(kafka.prefix)[kafka.prefix]
+                    done = {partition: max(0, it.offset) for partition, it in group.items()}
+                    lag = sum(max(0, end - done.get(partition, 0)) for partition, end in ends.items())
                 show(lag)
                 if lag < least:
                     least, deadline = lag, time.monotonic() + PATIENCE_S
                 elif time.monotonic() > max(deadline, self._last_activity + PATIENCE_S):
-                    log.warning(
-                        "%d messages are still unread: is `stream-ad run` running with this --prefix?", lag
-                    )
+                    log.warning("%d messages are unread: is `stream-ad run` running with this --prefix?", lag)
                     return
                 time.sleep(2 * _POLL_S)
         caught_up = time.monotonic()
@@ -120,7 +122,8 @@ class Analyst:
         verdicts = Counter((item.priority, self._given[item.id].verdict) for item in items)
         yield f"The simulated analyst judged {len(items):,} items."
         for priority in ("alert", "review"):
-            yield f"  {priority}s: {verdicts[priority, 'anomaly']:,} anomaly, {verdicts[priority, 'normal']:,} normal"
+            anomalies, normals = verdicts[priority, "anomaly"], verdicts[priority, "normal"]
+            yield f"  {priority}s: {anomalies:,} anomaly, {normals:,} normal"
         found, sent = (sum(counts[at] for counts in coverage.values()) for at in (0, 1))
         yield f"They touch {found:,} of the {sent:,} stretches that are labelled anomalous."
         yield from (

@@ -85,11 +85,10 @@ class Player:
     def serve(self, endpoint: Endpoint) -> None:
         if self._settings.analyst:
             raise UserError("--analyst answers a queue in Kafka, so it does not go with --serve")
-        with PmuServer(endpoint, self._first.frame, self._settings) as server:
-            with suppress(KeyboardInterrupt):
-                server.wait_for_client()
-                self._progress = _Progress()
-                self._play(lambda chunk: server.publish(chunk.frame))
+        with PmuServer(endpoint, self._first.frame, self._settings) as server, suppress(KeyboardInterrupt):
+            server.wait_for_client()
+            self._progress = _Progress()
+            self._play(lambda chunk: server.publish(chunk.frame))
         self._report(self._progress.summary)
 
     def publish(self, kafka: KafkaSettings) -> None:

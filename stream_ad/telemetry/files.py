@@ -64,7 +64,7 @@ def _open_table(path: Path, magic: bytes, settings: ReadSettings) -> Table:
         start = text.read(1 << 16)
     if not start.strip():
         raise UserError("it is empty; check the export")
-    if match := re.match(r"\s*(?:```.*\s*)?(\[\s*)?\{", start):
+    if match := re.match(r"\s*(?:(?:```|//|#).*+\s*+)*(\[\s*)?\{", start):
         return open_json(path, settings, is_array=bool(match[1]))
     if re.search(r"^\s*@attribute\s", start, re.IGNORECASE | re.MULTILINE):
         return open_arff(path, settings)

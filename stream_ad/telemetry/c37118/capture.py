@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_ad.errors import UserError
 from stream_ad.records import Frame
-from stream_ad.telemetry.c37118.framing import MAX_FRAME_BYTES, FrameType, Splitter, idcode_of, type_of
+from stream_ad.telemetry.c37118.framing import MAX_FRAME_BYTES, SYNC, FrameType, Splitter, idcode_of, type_of
 from stream_ad.telemetry.c37118.packets import PCAP_MAGIC, PCAPNG_MAGIC, CutShort, Segment, segments
 from stream_ad.telemetry.c37118.stream import Stream
 from stream_ad.telemetry.opening import open_bytes
@@ -39,13 +39,17 @@ class _Flow:
         self.sender, self.splitter = segment.sender, Splitter()
         self._next = segment.sequence or 0
         self._early: dict[int, bytes] = {}
+        self._patience = _MAX_EARLY_SEGMENTS
 
     def add(self, segment: Segment) -> list[bytes]:
         if segment.sequence is None:
             return self.splitter.feed(segment.payload, is_last=True)
+        if segment.is_reset:
+            self._patience = 0
+            return self.drain(0)
         start = self._next + (segment.sequence - self._next + _WRAP // 2) % _WRAP - _WRAP // 2
         self._early[start] = max(segment.payload, self._early.get(start, b""), key=len)
-        return self.drain(_MAX_EARLY_SEGMENTS)
+        return self.drain(self._patience)
 
     def drain(self, waiting: int) -> list[bytes]:
         """With more than `waiting` segments behind a hole, the capture has missed what belongs there."""
@@ -54,7 +58,10 @@ class _Flow:
             payload = self._early.pop(start)
             if start > self._next:
                 frames += self.splitter.feed(b"", is_last=True)
-            frames += self.splitter.feed(payload[max(0, self._next - start) :])
+            unseen = payload[max(0, self._next - start) :]
+            # An injected frame overlaps honest ones instead of repeating them, and both are worth seeing.
+            is_injected = unseen and self.splitter.is_between_frames and not SYNC.match(unseen)
+            frames += self.splitter.feed(payload if is_injected and SYNC.match(payload) else unseen)
             self._next = max(self._next, start + len(payload))
         return frames
 
@@ -129,7 +136,8 @@ class _Capture:
         dropped = sum((stream.dropped for stream in self._streams.values()), Counter[str]())
         if not self._rows:
             raise UserError(
-                "it has C37.118 data but no configuration frame 1 or 2 that fits; capture from before the connection starts"
+                "it has C37.118 data but no configuration frame 1 or 2 that fits; "
+                "capture from before the connection starts"
                 if dropped
                 else "it holds no C37.118 data frames; capture while the PMU is sending"
             )

@@ -74,6 +74,10 @@ class Splitter:
     def has_data(self) -> bool:
         return bool(self._data_start)
 
+    @property
+    def is_between_frames(self) -> bool:
+        return not self._rest
+
     def _is_overtaken(self, data: bytes, at: int) -> bool:
         """Whether a whole data frame follows, so that the size claimed at `at` is not worth waiting for."""
         found = data.find(self._data_start, at + 1) if self._data_start else -1

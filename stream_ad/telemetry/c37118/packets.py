@@ -29,6 +29,7 @@ class Segment(NamedTuple):
     sequence: int | None  # None for UDP
     payload: bytes
     is_start: bool = False
+    is_reset: bool = False
 
 
 class CutShort(Exception):
@@ -111,9 +112,16 @@ def _segment(ip: bytes, fragments: _Fragments) -> Segment | None:
     if protocol == _UDP and len(body) > 8:
         return Segment(sender, flow, None, body[8:])
     if protocol == _TCP and len(body) >= 20:
-        payload, is_start = body[4 * (body[12] >> 4) :], bool(body[13] & 2)
-        if payload or is_start:
-            return Segment(sender, flow, int.from_bytes(body[4:8]) + is_start, payload, is_start)
+        payload, is_start, is_reset = body[4 * (body[12] >> 4) :], bool(body[13] & 2), bool(body[13] & 4)
+        if payload or is_start or is_reset:
+            return Segment(
+                sender,
+                flow,
+                int.from_bytes(body[4:8]) + is_start,
+                b"" if is_reset else payload,
+                is_start,
+                is_reset,
+            )
     return None
 
 

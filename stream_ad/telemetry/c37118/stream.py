@@ -75,9 +75,9 @@ class Stream:
             frames = frames[steady:]
         self._held += frames
         self._held_bytes += sum(map(len, frames))
-        if form and self._held and not self._has_misfits():
-            if len(self._held) * (form.config.period_s or 1) > _CHANGE_PATIENCE_S:
-                yield from self.flush()
+        waited_s = len(self._held) * (form.config.period_s or 1) if form else 0
+        if waited_s > _CHANGE_PATIENCE_S and not self._has_misfits():
+            yield from self.flush()
         while len(self._held) > MAX_HELD_FRAMES or self._held_bytes > MAX_HELD_BYTES:
             self._held_bytes -= len(self._held.popleft())
             self.dropped["no matching configuration"] += 1

@@ -4,6 +4,7 @@ Nothing here calls `pa.array`, `pa.scalar` or `Array.to_numpy`: each imports pan
 """
 
 import re
+import unicodedata
 from typing import Literal
 
 import numpy as np
@@ -19,8 +20,8 @@ CellKind = Literal["empty", "number", "stamp", "word"]
 # What spreadsheets, historians and C libraries write in place of a value.
 MISSING = re.compile(
     r"|[-?.*–—]+|[-+]?(nan|inf|infinity|∞)|na|n/a|n\.a\.|nat|null|none|nil|missing|invalid|error|#[a-z/0]+[!?]?"  # noqa: RUF001
-    r"|-?1\.#\w+|-?nan\(\w*\)|bad( input| data)?|no ?data|no sample|i/o timeout|comm fail|calc failed|shutdown"
-    r"|pt created|intf shut|scan off|(over|under) range|not connect",
+    r"|-?1\.#\w+|-?nan\(\w*\)|bad( input| data)?|no ?data|no sample|i/o timeout|comm fail|calc failed"
+    r"|shutdown|pt created|intf shut|scan off|(over|under) range|not connect",
     re.IGNORECASE,
 )
 _TRUTH = {"true": 1.0, "yes": 1.0, "on": 1.0, "false": 0.0, "no": 0.0, "off": 0.0}
@@ -28,8 +29,8 @@ _GROUPING = " '\u00a0\u202f\u2019"
 _NUMBER = re.compile(rf"[-+\u2212]?(\d[\d.,{_GROUPING}]*|[.,]\d+)(e[-+]?\d+)?|0x[\da-f]+", re.IGNORECASE)
 _PLAIN_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 _STAMP = re.compile(
-    r"(\w{3,9},? +)?(\d{1,4}[-/. ](\d\d?|[a-z]{3,9}\.?)[-/. ]\d{1,4}|[a-z]{3,9}\.? +\d\d?,? +\d{4}|\d+:\d\d|\d{8}[t_ ]\d\d)"
-    r".{0,40}",
+    r"(\w{3,9},? +)?(\d{1,4}[-/. ](\d\d?|[a-z]{3,9}\.?)[-/. ]\d{1,4}|[a-z]{3,9}\.? +\d\d?,? +\d{4}"
+    r"|\d+:\d\d|\d{8}[t_ ]\d\d).{0,40}",
     re.IGNORECASE,
 )
 _GROUPED = re.compile(rf"[-+]?\d{{1,3}}([.{_GROUPING}]\d{{3}})+(,\d+)?")
@@ -110,7 +111,7 @@ class BadCell(UserError):
 
 def _odd_number(cell: str, decimal: str) -> float | None:
     """A number that Arrow cannot read, or NaN for a word. None where digits are there but no number is."""
-    if MISSING.fullmatch(cell):
+    if MISSING.fullmatch(cell := unicodedata.normalize("NFKC", cell)):
         return np.nan
     if not any(map(str.isdigit, cell)):
         return _TRUTH.get(cell.lower(), np.nan)

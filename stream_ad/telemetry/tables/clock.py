@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from stream_ad.errors import UserError
 from stream_ad.records import Floats
 from stream_ad.telemetry.read_settings import DateOrder, ReadSettings, TimeUnit
-from stream_ad.telemetry.tables.cells import BadCell, column_kind, flags, integers, is_text, numbers
+from stream_ad.telemetry.tables.cells import BadCell, column_kind, flags, integers, is_text
 from stream_ad.telemetry.tables.stamps import DAY_S, Stamps, date_order, dates_in, parse_stamps
 from stream_ad.telemetry.tables.table import Table
 
@@ -25,6 +25,7 @@ _UNIT_NAMES: dict[TimeUnit, str] = {
     "h": "h|hours",
     "s": "s|secs?|seconds",
 }
+_EPOCH_SIZES: dict[TimeUnit, float] = {"ns": 1e17, "us": 1e14, "ms": 1e11}
 _EXCEL_DAYS_AT_EPOCH = 25569
 _TICKS_AT_EPOCH = 621_355_968_000_000_000
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6}(\.\d+)?)?$"
@@ -41,12 +42,13 @@ def _guessed_unit(values: Floats, name: str) -> TimeUnit:
     steps = np.diff(np.unique(values))
     if 6.3e17 < level < 6.5e17:  # .NET, as openPDC writes it
         return "ticks"
-    for unit, least in (("ns", 1e17), ("us", 1e14), ("ms", 1e11)):
-        if level >= least:
-            return unit  # type: ignore[return-value]
+    named = named_unit(name)
+    epoch = next((unit for unit, least in _EPOCH_SIZES.items() if level >= least), None)
+    if epoch and _EPOCH_SIZES[epoch] > _EPOCH_SIZES.get(named or "s", 0):
+        return epoch
     # Seconds of the day have this size too, but never such small steps.
     is_days = "date" in name.lower() or (len(steps) > 0 and np.median(steps) < 8e-4)
-    return named_unit(name) or ("excel" if 30_000 < level < 70_000 and is_days else "s")
+    return named or ("excel" if 30_000 < level < 70_000 and is_days else "s")
 
 
 def _from_nanoseconds(column: pa.Array, is_utc: bool, period_s: int = 0) -> Stamps:
@@ -70,7 +72,7 @@ class Clock:
         cells = self._cells(table.sample)
         is_compact = not settings.time_unit and self._is_compact(cells)
         if column_kind(cells) == "number" and not is_compact:
-            values = self._numbers(cells)
+            values = self._numbers(table.sample, columns[0])
             name = f"{table.names[columns[0]]} {table.units[columns[0]]}"
             self.unit = settings.time_unit or _guessed_unit(values[np.isfinite(values)], name)
             self.description = {"excel": "spreadsheet days", "ticks": ".NET ticks"}.get(
@@ -95,7 +97,7 @@ class Clock:
             return batch[self._columns[0]]
         day, time = (batch[at].cast(pa.string()) for at in self._columns)
         day = pc.replace_substring_regex(day, r"[ T]00:00:00\S*$", "")
-        # Slicing to nothing gives the empty separator without building a scalar.
+        # Slicing to nothing gives an empty separator without a scalar.
         return pc.binary_join_element_wise(
             day, pc.utf8_replace_slice(time, 0, 0, " "), pc.utf8_slice_codeunits(day, 0, 0)
         )
@@ -109,7 +111,7 @@ class Clock:
         )
         if order is None:
             raise UserError(
-                f"day and month cannot be told apart in {dates[0]!r}; give --date-order dmy or --date-order mdy"
+                f"day and month cannot be told apart in {dates[0]!r}; give --date-order dmy or mdy"
             )
         return order
 
@@ -117,11 +119,11 @@ class Clock:
         """How many of the fraction column's units make a second."""
         if (unit := named_unit(self._table.names[fraction])) and unit != "s":
             return _PER_SECOND[unit]
-        top = np.nanmax(self._numbers(self._table.sample[fraction]), initial=0)
+        top = np.nanmax(self._numbers(self._table.sample, fraction), initial=0)
         return next((base for base in (1.0, 1e3, 1e6, 2.0**24) if top < base), 1e9)
 
-    def _numbers(self, cells: pa.Array) -> Floats:
-        return numbers(cells, self._table.decimal)[0]
+    def _numbers(self, batch: pa.RecordBatch, at: int) -> Floats:
+        return self._table.numbers(batch[at], at)[0]
 
     def _stamps(self, cells: pa.Array) -> Stamps:
         if pa.types.is_time(cells.type) or pa.types.is_duration(cells.type):
@@ -150,7 +152,7 @@ class Clock:
         return np.asarray(seconds + carried)
 
     def _local_offsets(self, seconds: Floats) -> Floats:
-        """The zone's offsets. In the hour that comes twice, the later one holds once the clock has gone back."""
+        """In the hour that comes twice, the later offset holds once the clock has gone back."""
         quarters, places = np.unique(seconds // _ZONE_STEP_S, return_inverse=True)
         moments = [
             datetime(1970, 1, 1, tzinfo=self._zone) + timedelta(seconds=it * _ZONE_STEP_S) for it in quarters
@@ -191,11 +193,15 @@ class Clock:
     def times(self, batch: pa.RecordBatch) -> Floats:
         """NaN where the cell has no digits, as in an empty row."""
         cells = self._cells(batch)
-        times = self._from_numbers(self._numbers(cells)) if self.unit else self._absolute(self._stamps(cells))
+        times = (
+            self._from_numbers(self._numbers(batch, self._columns[0]))
+            if self.unit
+            else self._absolute(self._stamps(cells))
+        )
         if not self.unit and is_text(cells):
             for row in np.flatnonzero(np.isnan(times)):
                 if re.search(r"\d", text := cells[row].as_py() or ""):
                     raise BadCell(int(row), f"{text[:40]!r} is not a time like the others")
         if self._fraction is not None:
-            times = times + self._numbers(batch[self._fraction]) / self._fraction_base
+            times = times + self._numbers(batch, self._fraction) / self._fraction_base
         return times

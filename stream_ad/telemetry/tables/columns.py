@@ -11,7 +11,7 @@ from stream_ad.records import Floats, Layout
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.recording import unique_names
 from stream_ad.telemetry.roles import RADIAN_REACH, describe
-from stream_ad.telemetry.tables.cells import BadCell, column_kind, numbers, texts
+from stream_ad.telemetry.tables.cells import BadCell, column_kind, texts
 from stream_ad.telemetry.tables.table import Table
 
 # Names are compared in lower case, without their unit, spaces or punctuation.
@@ -23,7 +23,10 @@ _TIME = (
 _MAYBE_TIME = r"t|ts|t[mun]?s|secs?|seconds|.*timestamp|.*time|time(?!code).*"
 _FRACTION = r"frac(sec|tion(ofsecond)?)?|[mun]s|[mun]secs?|(milli|micro|nano)(s|secs?|seconds?)"
 _LABEL = r"label|marker|anomaly|attflag|changepoint"
-_SIGNAL = r"(signal|tag|point|channel|measurement|variable|parameter|metric|historian|sensor)(name|id|tag|key)?|name"
+_SIGNAL = (
+    r"(signal|tag|point|channel|measurement|variable|parameter|metric|historian|sensor)"
+    r"(name|id|tag|key)?|name"
+)
 _VALUE = r"value|val|reading|measurement"
 _UNIX_2000_S = 946_684_800
 
@@ -98,7 +101,7 @@ class Columns:
 
     def _sample(self, at: int) -> Floats:
         try:
-            values = numbers(self._table.sample[at], self._table.decimal)[0]
+            values = self._table.numbers(self._table.sample[at], at)[0]
         except BadCell:  # reported with its row when the table is read
             return np.empty(0)
         return values[np.isfinite(values)]
@@ -114,7 +117,9 @@ class Columns:
     def _is_filler(self, at: int) -> bool:
         if not re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", self._table.names[at]):
             return False
-        return self._kinds[at] == "empty" or (any(self._table.names) and self._is_row_number(at))
+        values = self._sample(at) if self._kinds[at] == "number" and any(self._table.names) else np.ones(2)
+        is_index = (np.diff(values) > 0).all() and not (values % 1).any()
+        return self._kinds[at] == "empty" or bool(is_index)
 
     def _is_stat(self, at: int) -> bool:
         values = self._sample(at)
@@ -129,74 +134,79 @@ class Columns:
         has_time = any(re.search(r":|[ T]\d\d?$", re.sub(r"[ T]00:00:00\S*$", "", cell)) for cell in cells)
         return has_date, has_time
 
+    def _numbers(self, pattern: str) -> list[int]:
+        return [at for at in self._named(pattern) if self._kinds[at] == "number"]
+
+    def _counted_times(self, has_rate: bool) -> list[int]:
+        """Columns of numbers that may be the clock."""
+        found = self._numbers(_TIME) + [at for at in self._numbers(_MAYBE_TIME) if self._rises(at)]
+        if 0 in self._numbers("") and not self._table.names[0] and self._rises(0):
+            values = self._sample(0)
+            found += [0] * bool(values[0] > _UNIX_2000_S or (values[0] <= 1 and (values % 1).any()))
+        counters = {at for at in found if has_rate and self._is_row_number(at)}
+        self._ignore(counters, "it counts rows, and --rate gives the clock")
+        return [at for at in found if at not in counters]
+
     def _time(self, settings: ReadSettings) -> list[int]:
+        """One column, or a date and a time of day."""
         if settings.time_column == "none":
             self._ignore(self._named(_TIME), "--time-column none")
             return []
         stamps = {at: self._stamp_parts(at) for at in self._free if self._kinds[at] == "stamp"}
         dates = [at for at, parts in stamps.items() if parts == (True, False)]
-        dates += [
-            at
-            for at in self._named("date")
-            if self._kinds[at] == "number" and 19e6 < self._sample(at).max(initial=0) < 21e6
-        ]
+        dates += [at for at in self._numbers("date") if 19e6 < self._sample(at).max(initial=0) < 21e6]
         clocks = [at for at, (has_date, _) in stamps.items() if not has_date]
         if (chosen := self._take(settings.time_column, "--time-column")) is not None:
-            return (
-                self._claim(dates[:1] if chosen in clocks else [])
-                + [chosen]
-                + self._claim(clocks[:1] if chosen in dates else [])
-            )
-        named = [at for at in self._named(_TIME) if self._kinds[at] != "empty"]
-        full = sorted(
-            (at for at in stamps if all(stamps[at])),
-            key=lambda at: ("utc" not in self.names[at].lower(), at not in named),
-        )
-        if dates and clocks and not set(full) & set(named):
+            before, after = dates[:1] * (chosen in clocks), clocks[:1] * (chosen in dates)
+            return [*self._claim(before), chosen, *self._claim(after)]
+        named = self._named(_TIME)
+        full = sorted((at for at in stamps if all(stamps[at])), key=lambda at: "utc" not in self._free[at])
+        best = [at for at in full if at in named]
+        if dates and clocks and not best:
             return self._claim([dates[0], clocks[0]])
-        counted = [at for at in named if self._kinds[at] == "number"]
-        counted += [at for at in self._named(_MAYBE_TIME) if self._kinds[at] == "number" and self._rises(at)]
-        if not self._table.names[0] and 0 in self._free and self._kinds[0] == "number" and self._rises(0):
-            values = self._sample(0)
-            if values[0] > _UNIX_2000_S or (values[0] <= 1 and (values % 1).any()):
-                counted.append(0)
-        # A column that is called the time and cannot be read must be an error, and not a file without a clock.
+        # A time that cannot be read must be an error, and not a file without a clock.
         unreadable = [at for at in named if self._kinds[at] == "word"]
-        return self._claim(
-            [*(at for at in full if at in named), *counted, *full, *clocks, *dates, *unreadable][:1]
-        )
+        counted = [] if best else self._counted_times(bool(settings.rate))
+        return self._claim([*best, *counted, *full, *clocks, *dates, *unreadable][:1])
 
     def _long_form(self, settings: ReadSettings) -> tuple[int | None, int | None]:
         """The columns of a table that has one measurement a row: the signal's name and its value."""
-        measured = [
-            at
-            for at in self._free
-            if self._kinds[at] != "word" and describe(self.names[at]).role not in ("status", "identifier")
-        ]
+        words = [at for at in self._free if self._kinds[at] == "word"]
+        signals = sorted(self._named(_SIGNAL), key=lambda at: at not in words)
+        if not signals and self._named(_VALUE) and len(self._free) == 2:
+            signals = [at for at in (*words, *self._named("id")) if self._splits_rows(at)]
+        values = [at for at in self._named(_VALUE) if at not in signals[:1]]
+        if not values and signals:
+            others = [at for at in self._free if at not in (*words, *signals)]
+            values = [at for at in others if describe(self.names[at]).role not in ("status", "identifier")]
         is_asked = settings.signal_column or settings.value_column
-        signals = self._named(_SIGNAL) or [
-            at
-            for at in self._free
-            if self._kinds[at] == "word" and len(self._free) == 2 and self._named(_VALUE)
-        ]
-        values = [at for at in measured if at not in signals]
         if not is_asked and not (self.time and signals and len(values) == 1):
             return None, None
-        signals.sort(key=lambda at: self._kinds[at] != "word")
-        signal = self._take(
-            settings.signal_column or (self.names[signals[0]] if signals else "signal"), "--signal-column"
-        )
-        values = self._named(_VALUE) + [at for at in values if at != signal]
-        value = self._take(
-            settings.value_column or (self.names[values[0]] if values else "value"), "--value-column"
-        )
+        signal = self._take(settings.signal_column or self._first(signals, "signal"), "--signal-column")
+        value = self._take(settings.value_column or self._first(values, "value"), "--value-column")
         if not self.time or value is None:
-            raise UserError(
-                "a table of one measurement a row needs a time column; name it with --time-column"
-            )
+            raise UserError("a table of one measurement a row needs a time; name it with --time-column")
         self._ignore(self._free, "not needed in the long form")
         self._free[value], self._kinds[value] = "value", "number"
         return signal, value
+
+    def _first(self, columns: list[int], otherwise: str) -> str:
+        return self.names[columns[0]] if columns else otherwise
+
+    def _splits_rows(self, at: int) -> bool:
+        """Whether the column has a few values that each go through the same times."""
+        if not self.time:
+            return False
+        times, keys = (texts(self._table.sample[it][:2000]).tolist() for it in (self.time[-1], at))
+        pairs = set(zip(times, keys, strict=True))
+        return 1 < len(set(keys)) <= len(keys) / 2 and len(pairs) == len(keys) >= 1.5 * len(set(times))
+
+    def unnamed_source(self) -> str | None:
+        """A column that seems to tell sources apart, in a table that is read as one."""
+        if self.source is not None or self.signal is not None:
+            return None
+        suspects = [*self.text, *self._named(".*id(code)?|pmu|station|bus|terminal")][:8]
+        return next((self.names[at] for at in suspects if self._splits_rows(at)), None)
 
     def _channel_names(self) -> list[str]:
         """Units do not travel with records, so a name takes its unit along where it would mislead without."""

@@ -52,6 +52,13 @@ def _dialect(lines: list[str], settings: ReadSettings) -> Dialect:
     if settings.separator:
         return Dialect({"tab": "\t", "space": " "}.get(settings.separator, settings.separator), quote)
 
+    if (
+        len(filled) > 1
+        and "," not in filled[0]
+        and all(re.fullmatch(r"-?\d+(,\d+)?\s*", it) for it in filled[1:])
+    ):
+        return Dialect(";")  # one column with a decimal comma
+
     def merit(separator: str) -> float:
         """The share of cells that are values. A wrong separator leaves long cells that are none."""
         try:

@@ -78,7 +78,8 @@ def open_workbook(path: Path, settings: ReadSettings) -> Table:
                 raise UserError(
                     f"--sheet: none is called {settings.sheet!r}; choose from {', '.join(book.sheet_names)}"
                 )
-            sheets = map(book.get_sheet_by_name, [settings.sheet] if settings.sheet else book.sheet_names)
+            names = [settings.sheet] if settings.sheet else book.sheet_names
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
             sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
             if len(book.sheet_names) > 1 and not settings.sheet:
                 log.info("%s: reading the largest sheet, %r; --sheet picks another", path, sheet.name)

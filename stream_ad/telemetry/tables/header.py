@@ -15,6 +15,7 @@ _UNIT = re.compile(
     r"|amps?|amperes?|volts?|hertz|bar|utc|units?|[hdy]{2,4}[-:/.].*",
     re.IGNORECASE,
 )
+_TIME = re.compile(r"time|date", re.IGNORECASE)
 # Enough columns to tell a header row from a data row.
 _JUDGED_COLUMNS = 64
 
@@ -58,7 +59,7 @@ def _bare(unit: str) -> str:
 def _is_units(row: Row) -> bool:
     cells = [cell for cell in row if cell]
     units = sum(cell[0] in "[(" or bool(_UNIT.fullmatch(cell)) for cell in cells)
-    return units * 3 >= len(cells) * 2
+    return units * 3 >= len(cells) * 2 and not any(map(_TIME.match, cells))
 
 
 def _fitted(row: Row, width: int, first_row: Row) -> Row | None:
@@ -76,10 +77,12 @@ def _distinct(rows: list[Row]) -> int:
     return len({cells for cells in zip(*rows, strict=True) if any(cells)})
 
 
-def _merit(row: Row) -> tuple[bool, int, int]:
+def _merit(row: Row) -> tuple[bool, bool, int, int]:
     """Ranks the row that says what is measured above those that only group or number the columns."""
-    roles = sum(describe(cell).role != "other" for cell in row[:_JUDGED_COLUMNS])
-    return 2 * sum(map(bool, row)) > len(row), roles, _distinct([row])
+    cells = row[:_JUDGED_COLUMNS]
+    known = sum(describe(cell).role != "other" or bool(_TIME.match(cell)) for cell in cells)
+    has_values = any(kind_of(cell) in ("number", "stamp") for cell in cells)
+    return 2 * sum(map(bool, row)) > len(row), not has_values, known, _distinct([row])
 
 
 def names_and_units(above: list[Row], first_row: Row) -> tuple[Row, Row]:
@@ -92,7 +95,7 @@ def names_and_units(above: list[Row], first_row: Row) -> tuple[Row, Row]:
             rows.insert(0, fitted)
         elif rows:
             break
-        elif sum(map(bool, row)) > max(2, width // 2):
+        elif sum(map(bool, row)) > 1:
             raise UserError(
                 f"the header has {len(row)} cells but the rows have {width}; "
                 "check the separator and the decimal mark, or give --separator or --skip-rows"
@@ -102,7 +105,7 @@ def names_and_units(above: list[Row], first_row: Row) -> tuple[Row, Row]:
     first_full = next((at for at, row in enumerate(rows) if 2 * sum(map(bool, row)) > width), 0)
     units = next((row for row in rows[first_full + 1 :] if _is_units(row)), [""] * width)
     rows = [row for row in rows if row is not units]
-    main = max(range(len(rows)), key=lambda at: _merit(rows[at]))
+    main = max(range(len(rows)), key=lambda at: (_merit(rows[at]), at))
     # A merged cell above a group of columns is saved as one name and then empty cells.
     rows[:main] = [list(accumulate(row, lambda left, cell: cell or left)) for row in rows[:main]]
     chosen = [main]

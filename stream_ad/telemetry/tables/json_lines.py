@@ -39,7 +39,7 @@ def _as_text(records: list[Any]) -> pa.RecordBatch:
 
 def _decoded(block: str, first_line: int) -> Iterator[Any]:
     for number, line in enumerate(block.split("\n"), first_line):
-        if line.strip() and not line.startswith("```"):
+        if line.strip() and not line.lstrip().startswith(("```", "//", "#")):
             try:
                 record = json.loads(line)  # takes the NaN that Python writes
             except ValueError as error:

@@ -13,7 +13,7 @@ from stream_ad.records import Flags, Floats, Frame, Ints
 from stream_ad.telemetry.datasets import is_anomalous, is_ics
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.recording import Chunk, Reading, Recording, Texts
-from stream_ad.telemetry.tables.cells import BadCell, categories, flags, is_text, numbers, texts
+from stream_ad.telemetry.tables.cells import BadCell, categories, flags, is_text, texts
 from stream_ad.telemetry.tables.clock import Clock
 from stream_ad.telemetry.tables.columns import Columns
 from stream_ad.telemetry.tables.long_form import widen
@@ -69,6 +69,13 @@ class TableReader:
             ignored_columns=columns.ignored,
             units={name: unit for name, unit in units if unit},
         )
+        if suspect := columns.unnamed_source():
+            raise UserError(
+                f"its times repeat for each value of {suspect!r}, as if it held several sources; "
+                f"give --source-column {suspect!r}, or --ignore-column {suspect!r} if it is one"
+            )
+        if self._clock and self._rate_hz:
+            self._warn_once("rate", "it has a clock, so --rate is not used; --time-column none overrules it")
         chunks = self._chunks()
         if columns.signal is not None:
             reading.format += f", long form with signals in {names[columns.signal]!r}"
@@ -89,7 +96,7 @@ class TableReader:
     def _numbers(self, batch: pa.RecordBatch, at: int) -> Floats:
         name = self._columns.names[at]
         try:
-            values, stray = numbers(batch[at], self._table.decimal)
+            values, stray = self._table.numbers(batch[at], at)
         except BadCell as error:
             raise self._located(error, at, self._next_row + error.row) from None
         if stray:

@@ -18,7 +18,10 @@ from stream_ad.telemetry.tables.cells import categories, floats, only_matching
 DAY_S = 86400
 _EPOCH = date(1970, 1, 1).toordinal()
 _MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr) if name}
-_DATE = r"\d{1,4}[-/. ](?:\d\d?|[a-z]{3,9}\.?)[-/. ](?:\d{4}|\d\d?)|[a-z]{3,9}\.? +\d\d?,? +\d{4}|\d{8}"
+_DATE = (
+    r"\d+ days?|"
+    r"\d{1,4}[-/. ](?:\d\d?|[a-z]{3,9}\.?)[-/. ](?:\d{4}|\d\d?)|[a-z]{3,9}\.? +\d\d?,? +\d{4}|\d{8}"
+)
 _PARTS = (
     rf"(?i)^\s*(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?(?P<date>{_DATE})?[t_ ,-]*"
     r"(?:(?P<h>\d\d?)(?:[:.-]?(?P<m>\d\d))?(?:[:.-]?(?P<s>\d\d))?(?P<fraction>[.,:]\d+)?)?"
@@ -38,6 +41,8 @@ class Stamps(NamedTuple):
 
 def _day(text: str, order: DateOrder) -> float:
     """Days since 1970, or NaN. `order` settles only what the text leaves open."""
+    if text.endswith(("day", "days")):  # since the start, as pandas writes it
+        return int(text.split()[0])
     fields = [text[:4], text[4:6], text[6:]] if text.isdigit() else re.findall(r"\d+|[a-z]+", text.lower())
     if len(fields) != 3:
         return np.nan

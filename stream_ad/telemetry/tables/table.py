@@ -1,9 +1,13 @@
 """What every table format is opened as."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_ad.records import Floats
+from stream_ad.telemetry.tables.cells import numbers
 
 
 @dataclass
@@ -15,6 +19,17 @@ class Table:
     # Reads all rows from the start. It is told which columns are numbers, and may still give those as text.
     batches: Callable[[Collection[int]], Iterator[pa.RecordBatch]]
     decimal: str = "."
+    _marks: dict[int, str] = field(default_factory=dict)
+
+    def numbers(self, cells: pa.Array, at: int) -> tuple[Floats, str]:
+        """Cells of one column. Beside 0.967, the point in 1.033 is decimal, whatever other columns use."""
+        if self.decimal == "," and at not in self._marks:
+            sample = self.sample[at]
+            has_point = pc.match_substring_regex(sample, r"^\s*-?((0|\d{4,})\.\d|\d+\.(\d\d?|\d{4,})\s*$)")
+            self._marks[at] = (
+                "." if has_point.true_count > pc.match_substring(sample, ",").true_count else ","
+            )
+        return numbers(cells, self._marks.get(at, self.decimal))
 
 
 def flattened(batch: pa.RecordBatch) -> pa.RecordBatch:
