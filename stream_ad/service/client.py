@@ -40,10 +40,18 @@ def _assign_queue(reader: KafkaConsumer, settings: KafkaSettings) -> list[TopicP
 
 def read_queue(settings: KafkaSettings, only: str | None = None) -> list[Item]:
     """The last revision of every item, or of the one named, absorbed ones included; oldest item first."""
-    with consumer(settings, fetch_max_wait_ms=10) as reader:
+    with consumer(settings, {"fetch_max_wait_ms": 10}) as reader:
         messages = read_to_end(reader, _assign_queue(reader, settings))
         last = {message.key: message for message in messages if only is None or message.key == only.encode()}
     return list(items_in(last.values()))
+
+
+def find_item(settings: KafkaSettings, item_id: str) -> Item:
+    """The item of that id, or the one that absorbed it."""
+    items = read_queue(settings, only=item_id)
+    if not items:
+        raise UserError(f"{settings.topics.queue} has no item {item_id!r}: take an id from `stream-ad queue`")
+    return find_item(settings, items[0].merged_into) if items[0].merged_into else items[0]
 
 
 def follow_queue(settings: KafkaSettings, stop: threading.Event | None = None) -> Iterator[Item]:

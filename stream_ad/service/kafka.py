@@ -19,6 +19,7 @@ CONNECT_TIMEOUT_S = 4
 REQUEST_TIMEOUT_S = 15
 MAX_REQUEST_BYTES = 16 * 2**20
 
+_CHUNK_BYTES = 900_000
 _CLIENTS = (KafkaAdminClient, KafkaConsumer, KafkaProducer)
 
 
@@ -156,6 +157,9 @@ def _closing(settings: KafkaSettings, client: Any, **close: Any) -> Iterator[Any
     finally:
         with contextlib.suppress(errors.KafkaError):
             client.close(**close)
+        if isinstance(client, KafkaProducer):  # with messages pending, `close` raises before it gets this far
+            client._sender.force_close()
+            client._closed = True
 
 
 def admin(settings: KafkaSettings) -> contextlib.AbstractContextManager[KafkaAdminClient]:
@@ -172,12 +176,27 @@ def producer(settings: KafkaSettings, **fixed: Any) -> contextlib.AbstractContex
     return _closing(settings, _connect(KafkaProducer, settings, defaults, {"acks": "all"} | fixed), timeout=0)
 
 
-def consumer(settings: KafkaSettings, **fixed: Any) -> contextlib.AbstractContextManager[KafkaConsumer]:
+def consumer(
+    settings: KafkaSettings, tuning: dict[str, Any] | None = None, **fixed: Any
+) -> contextlib.AbstractContextManager[KafkaConsumer]:
     """Reads only committed messages, from the beginning unless told otherwise, and commits nothing itself."""
     # A request waits behind the fetch on its connection, so a long fetch would slow every look-up.
-    defaults = {"fetch_max_wait_ms": 250, "max_poll_records": 5000}
+    defaults = {"fetch_max_wait_ms": 250, "max_poll_records": 5000} | (tuning or {})
     base = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
     return _closing(settings, _connect(KafkaConsumer, settings, defaults, base | fixed), timeout_ms=1000)
+
+
+def commit_transaction(sender: KafkaProducer) -> None:
+    """The library's own method would wait for ever for a broker that is gone."""
+    outcome = sender._transaction_manager.begin_commit()
+    sender._sender.wakeup()
+    if not outcome.wait(REQUEST_TIMEOUT_S * 1000):
+        raise errors.KafkaTimeoutError("no answer to a commit")
+
+
+def chunks(data: bytes) -> list[bytes]:
+    """Pieces that fit the default message limit."""
+    return [data[start : start + _CHUNK_BYTES] for start in range(0, len(data) or 1, _CHUNK_BYTES)]
 
 
 def partitions_of(reader: KafkaConsumer, topic: str) -> list[TopicPartition]:

@@ -68,6 +68,11 @@ class KafkaSettings:
     def brokers(self) -> list[str]:
         return [address.strip() for address in self.bootstrap.split(",")]
 
+    @property
+    def desk_group(self) -> str:
+        """Also the desk's transactional id."""
+        return f"{self.prefix}.desk"
+
     @cached_property
     def topics(self) -> Topics:
         roles = [field.replace("_", "-") for field in Topics._fields]

@@ -4,6 +4,7 @@ import logging
 from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient, errors
+from kafka.admin import ConfigResource, ConfigResourceType
 
 from stream_ad.service.kafka import MAX_REQUEST_BYTES, Unreachable, admin
 from stream_ad.service.settings import KafkaSettings
@@ -63,3 +64,14 @@ def ensure_topics(settings: KafkaSettings, *names: str) -> None:
                 )
         client.wait_for_topics(list(missing))
         log.info("created topics %s", ", ".join(missing))
+
+
+def max_message_bytes(settings: KafkaSettings, topic: str) -> int:
+    """Kafka's default if this user may not ask."""
+    with admin(settings) as client:
+        try:
+            resource = ConfigResource(ConfigResourceType.TOPIC, topic, ["max.message.bytes"])
+            described = client.describe_configs([resource], config_filter="all")
+            return min(int(described["topic"][topic]["max.message.bytes"]["value"]), MAX_REQUEST_BYTES)
+        except (errors.AuthorizationError, KeyError):
+            return 2**20
