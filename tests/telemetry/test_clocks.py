@@ -38,6 +38,12 @@ def times_of(folder, header, cells, **settings):
         ("time", '"%b %d, %Y %H:%M:%S.%f"'),
         ("time", "%Y%m%d%H%M%S.%f"),
         ("time", "%Y%m%dT%H%M%S.%f"),
+        ("time", "'%Y-%m-%d %H:%M:%S.%f"),
+        ("time", '="%Y-%m-%d %H:%M:%S.%f"'),
+        ("year,month,day,hour,minute,second", "%Y,%-m,%-d,%-H,%-M,%S.%f"),
+        ("Year,Month,Day,Time", "%Y,%m,%d,%H:%M:%S.%f"),
+        ("Date,Hour,Min,Sec", "%d.%m.%Y,%H,%M,%S.%f"),
+        ("time,usec", "%Y-%m-%d %H:%M:%S.%f,%f"),
         ("Date,Time", "%m/%d/%Y,%H:%M:%S.%f"),
         ("Time,Date", "%H:%M:%S.%f,%Y%m%d"),
         ("Date,Time,Microseconds", "%Y-%m-%d,%H:%M:%S,%f"),
@@ -85,6 +91,13 @@ def test_without_a_clock_rows_are_counted(tmp_path):
     assert read(path).frame.times.tolist() == [0, 1, 2]
     assert read(path, rate=10).frame.times.tolist() == [0, 0.1, 0.2]
     assert times_of(tmp_path, "time", [1, 2, 3], rate=10).tolist() == [0, 0.1, 0.2]
+
+
+def test_a_file_with_the_newest_row_first_is_turned_round(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARS", 50)
+    chunk = read(written(tmp_path, "time,x\n" + "".join(f"{it},{it}\n" for it in range(99, -1, -1))))
+    assert chunk.frame.times.tolist() == chunk.frame.values[:, 0].tolist() == list(range(100))
+    assert chunk.rows[0] == 99
 
 
 def test_day_and_month_that_cannot_be_told_apart(tmp_path):

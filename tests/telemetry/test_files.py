@@ -88,6 +88,14 @@ def test_json_keys_that_come_late_or_change_type(tmp_path, monkeypatch):
     np.testing.assert_array_equal(frame.values, [[1, np.nan], [2.5, np.nan], [np.nan, 4]])
 
 
+def test_telegraf_json_is_split_by_its_tag(tmp_path):
+    records = [{"fields": {"f": 60}, "name": "pmu", "tags": {"pmu_id": it}, "timestamp": 1} for it in "ab"]
+    sources = by_source(read_files([written(tmp_path, "\n".join(map(json.dumps, records)))], ReadSettings()))
+    assert {name: it.frame.layout.channels for name, it in sources.items()} == dict.fromkeys(
+        "ab", ("fields.f",)
+    )
+
+
 def test_a_bad_json_line_is_named(tmp_path):
     with pytest.raises(UserError, match="line 2 is not JSON"):
         read(written(tmp_path, '{"time": 1, "a": 1}\n{"time": 2, "a":\n{"time": 3, "a": 1}\n'))

@@ -90,6 +90,9 @@ def test_zip_of_one_file(tmp_path):
     ("content", "message"),
     [
         ("", "is empty"),
+        ("time,f,v\n0,59.9 Hz,1\n1,60.0 Hz,1\n", "'59.9 Hz' is not a number"),
+        ("time,f\n1.70E+12,60\n1.70E+12,61\n", "a spreadsheet has rounded its times"),
+        ("time,f\n,60\n,61\n", "no row has a time"),
         (HEADER, "no rows of numbers"),
         (CLEAN.replace("60.02", "about 60"), "data row 3, column 'freq': 'about 60' is not a number"),
         (CLEAN.replace("60.02,", ""), "has 3 cells where the others have 4"),
@@ -149,6 +152,17 @@ def test_channel_names(tmp_path, header, names):
     frame = read(written(tmp_path, f"{header}\n{ROWS}")).frame
     assert frame.layout.channels == names
     assert frame.times[0] == 0.5
+
+
+def test_aligned_names_that_hold_spaces(tmp_path):
+    frame = read(
+        written(tmp_path, "Time (s)   Freq (Hz)   V mag\n0.0   59.9   230\n0.1   59.9   230\n")
+    ).frame
+    assert (frame.layout.channels, frame.times.tolist()) == (("Freq (Hz)", "V mag"), [0, 0.1])
+
+
+def test_a_first_row_of_nan_is_data(tmp_path):
+    assert len(read(written(tmp_path, "a,b\nNaN,NaN\n1,2\n3,4\n"))) == 3
 
 
 def test_no_header(tmp_path):

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from stream_ad.errors import UserError
 from stream_ad.records import Flags, Floats, Ints
+from stream_ad.telemetry.messages import MAX_TEXT_LENGTH
 from stream_ad.telemetry.recording import Texts
 
 CellKind = Literal["empty", "number", "stamp", "word"]
@@ -26,18 +27,22 @@ MISSING = re.compile(
 )
 _TRUTH = {"true": 1.0, "yes": 1.0, "on": 1.0, "false": 0.0, "no": 0.0, "off": 0.0}
 _GROUPING = " '\u00a0\u202f\u2019"
-_NUMBER = re.compile(rf"[-+\u2212]?(\d[\d.,{_GROUPING}]*|[.,]\d+)(e[-+]?\d+)?|0x[\da-f]+", re.IGNORECASE)
+_NUMBER = re.compile(
+    rf"[-+\u2212]?(\d([\d.,]|[{_GROUPING}]\d{{3}})*|[.,]\d+)(e[-+]?\d+)?|0x[\da-f]+", re.IGNORECASE
+)
 _PLAIN_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 _STAMP = re.compile(
     r"(\w{3,9},? +)?(\d{1,4}[-/. ](\d\d?|[a-z]{3,9}\.?)[-/. ]\d{1,4}|[a-z]{3,9}\.? +\d\d?,? +\d{4}"
     r"|\d+:\d\d|\d{8}[t_ ]\d\d).{0,40}",
     re.IGNORECASE,
 )
+# A measurement with its unit, or a complex one, must be refused and not be passed over as text.
+_QUANTITY = re.compile(r" *\(?[-+]?(\d+[.,]\d+ ?[a-zA-Z°/]{1,4}|[\d.,]+ ?[%°]|[-+\d.e]+[ij]\)?) *")
 _GROUPED = re.compile(rf"[-+]?\d{{1,3}}([.{_GROUPING}]\d{{3}})+(,\d+)?")
 
 
 def kind_of(cell: str) -> CellKind:
-    cell = cell.strip()
+    cell = cell.strip(" \t'=\"")  # as people guard a cell from a spreadsheet
     if MISSING.fullmatch(cell):
         return "empty"
     if _STAMP.fullmatch(cell) and not _GROUPED.fullmatch(cell):
@@ -82,7 +87,9 @@ def categories(column: pa.Array) -> tuple[list[str], Ints]:
 
 
 def texts(column: pa.Array) -> Texts:
+    """As a telemetry message can carry them."""
     words, codes = categories(column)
+    words = ["" if word == "NaN" else word[:MAX_TEXT_LENGTH] for word in words]
     return np.array(words, dtype=object)[codes]
 
 
@@ -94,7 +101,8 @@ def column_kind(column: pa.Array) -> CellKind:
         return "stamp" if pa.types.is_temporal(column.type) else "number"
     present = column.drop_null()
     for cells in (present[:3], present):
-        kinds = [kind for kind in map(kind_of, cells.to_pylist()) if kind != "empty"]
+        found = ("number" if _QUANTITY.fullmatch(cell) else kind_of(cell) for cell in cells.to_pylist())
+        kinds = [kind for kind in found if kind != "empty"]
         if kinds.count("number") == 3:
             break
     # A failed sensor's text may fill most of a measurement's column.
@@ -144,18 +152,16 @@ def numbers(column: pa.Array, decimal: str = ".") -> tuple[Floats, str]:
             return floats(column), ""
         except pa.ArrowInvalid:
             pass
-    values = floats(only_matching(_plain(column, decimal), _PLAIN_NUMBER)).copy()
-    odd = np.flatnonzero(np.isnan(values))
-    if not len(odd):
-        return values, ""
-    words, codes = categories(column)
+    plain = only_matching(_plain(column, decimal), _PLAIN_NUMBER)
+    values, is_odd = floats(plain).copy(), plain.is_null()
+    odd = np.flatnonzero(flags(is_odd))
+    words, codes = categories(column.filter(is_odd))
     found, stray = np.zeros(len(words)), ""
-    for code in np.unique(codes[odd]):
-        word = words[code]
+    for code, word in enumerate(words):
         number = _odd_number(word, decimal)
         if number is None:
-            raise BadCell(int(np.argmax(codes == code)), f"{word[:40]!r} is not a number")
+            raise BadCell(int(odd[np.argmax(codes == code)]), f"{word[:40]!r} is not a number")
         found[code] = number
         stray = word if np.isnan(number) and not MISSING.fullmatch(word) else stray
-    values[odd] = found[codes[odd]]
+    values[odd] = found[codes]
     return values, stray

@@ -13,6 +13,7 @@ from stream_ad.errors import UserError
 from stream_ad.records import Floats
 from stream_ad.telemetry.read_settings import DateOrder, ReadSettings, TimeUnit
 from stream_ad.telemetry.tables.cells import BadCell, column_kind, flags, integers, is_text
+from stream_ad.telemetry.tables.columns import Columns
 from stream_ad.telemetry.tables.stamps import DAY_S, Stamps, date_order, dates_in, parse_stamps
 from stream_ad.telemetry.tables.table import Table
 
@@ -29,6 +30,7 @@ _EPOCH_SIZES: dict[TimeUnit, float] = {"ns": 1e17, "us": 1e14, "ms": 1e11}
 _EXCEL_DAYS_AT_EPOCH = 25569
 _TICKS_AT_EPOCH = 621_355_968_000_000_000
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6}(\.\d+)?)?$"
+_ROUNDED_EPOCH = r"^\d[.,]?\d{0,5}E\+(09|1\d)$"
 _ZONE_STEP_S = 900
 
 
@@ -60,11 +62,9 @@ def _from_nanoseconds(column: pa.Array, is_utc: bool, period_s: int = 0) -> Stam
 class Clock:
     """Reads the batches of one table in order: midnight and the end of summer time need the past."""
 
-    def __init__(
-        self, table: Table, columns: list[int], fraction: int | None, settings: ReadSettings
-    ) -> None:
-        """`columns` are one time column, or a date and a time of day. `fraction` holds parts of a second."""
-        self._table, self._columns, self._fraction = table, columns, fraction
+    def __init__(self, table: Table, found: Columns, settings: ReadSettings) -> None:
+        columns, fraction = found.time, found.fraction
+        self._table, self._columns, self._fraction, self._parts = table, columns, fraction, found.time_parts
         self._zone = ZoneInfo(settings.timezone)
         self._last, self._carried_s, self._is_repeated_hour = np.nan, 0.0, False
         self._order: DateOrder = "ymd"
@@ -72,6 +72,11 @@ class Clock:
         cells = self._cells(table.sample)
         is_compact = not settings.time_unit and self._is_compact(cells)
         if column_kind(cells) == "number" and not is_compact:
+            if is_text(cells) and pc.match_substring_regex(cells, _ROUNDED_EPOCH).true_count == len(cells):
+                raise UserError(
+                    f"a spreadsheet has rounded its times to the like of {cells[0]}; "
+                    "export it again, or give --time-column none and --rate"
+                )
             values = self._numbers(table.sample, columns[0])
             name = f"{table.names[columns[0]]} {table.units[columns[0]]}"
             self.unit = settings.time_unit or _guessed_unit(values[np.isfinite(values)], name)
@@ -95,12 +100,10 @@ class Clock:
     def _cells(self, batch: pa.RecordBatch) -> pa.Array:
         if len(self._columns) == 1:
             return batch[self._columns[0]]
-        day, time = (batch[at].cast(pa.string()) for at in self._columns)
-        day = pc.replace_substring_regex(day, r"[ T]00:00:00\S*$", "")
-        # Slicing to nothing gives an empty separator without a scalar.
-        return pc.binary_join_element_wise(
-            day, pc.utf8_replace_slice(time, 0, 0, " "), pc.utf8_slice_codeunits(day, 0, 0)
-        )
+        first, *rest = (batch[at].cast(pa.string()) for at in self._columns)
+        first = pc.replace_substring_regex(first, r"[ T]00:00:00\S*$", "")
+        spaces = pc.replace_substring_regex(first, "^.*$", " ")  # a scalar would import pandas
+        return pc.binary_join_element_wise(first, *rest, spaces)
 
     def _date_order(self, cells: pa.Array) -> DateOrder:
         dates = dates_in(cells) if is_text(cells) else []
@@ -138,6 +141,12 @@ class Clock:
                 cells.drop_null()[:1].cast(pa.timestamp("ns", zone))
                 return _from_nanoseconds(cells.cast(pa.timestamp("ns", zone)), is_utc=bool(zone))
         return parse_stamps(cells, self._order)
+
+    def _with_parts(self, stamps: Stamps, batch: pa.RecordBatch) -> Stamps:
+        whole, fractions = np.divmod(
+            sum(self._numbers(batch, at) * unit_s for at, unit_s in self._parts.items()), 1
+        )
+        return stamps._replace(seconds=stamps.seconds + whole, fractions=stamps.fractions + fractions)
 
     def _steps(self, seconds: Floats) -> Floats:
         steps = np.diff(seconds, prepend=self._last)
@@ -196,12 +205,12 @@ class Clock:
         times = (
             self._from_numbers(self._numbers(batch, self._columns[0]))
             if self.unit
-            else self._absolute(self._stamps(cells))
+            else self._absolute(self._with_parts(self._stamps(cells), batch))
         )
         if not self.unit and is_text(cells):
             for row in np.flatnonzero(np.isnan(times)):
                 if re.search(r"\d", text := cells[row].as_py() or ""):
                     raise BadCell(int(row), f"{text[:40]!r} is not a time like the others")
         if self._fraction is not None:
-            times = times + self._numbers(batch, self._fraction) / self._fraction_base
+            times = np.floor(times) + self._numbers(batch, self._fraction) / self._fraction_base
         return times

@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_ad.errors import UserError
 from stream_ad.records import Floats, Layout
+from stream_ad.telemetry.messages import MAX_NAME_LENGTH
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.recording import unique_names
 from stream_ad.telemetry.roles import RADIAN_REACH, describe
@@ -28,6 +29,7 @@ _SIGNAL = (
     r"(name|id|tag|key)?|name"
 )
 _VALUE = r"value|val|reading|measurement"
+_LONGEST_NAME = MAX_NAME_LENGTH - 16  # leaves room for a unit and a number
 _UNIX_2000_S = 946_684_800
 
 
@@ -40,7 +42,7 @@ class Columns:
 
     def __init__(self, table: Table, settings: ReadSettings) -> None:
         self._table = table
-        self.names = [name or f"column{at + 1}" for at, name in enumerate(table.names)]
+        self.names = [name[:_LONGEST_NAME] or f"column{at + 1}" for at, name in enumerate(table.names)]
         self._kinds = [column_kind(column) for column in table.sample.columns]
         self._free = {at: _key(name) for at, name in enumerate(table.names)}
         self.ignored: dict[str, str] = {}
@@ -49,7 +51,7 @@ class Columns:
                 at for at in self._free if pattern == self.names[at] or fnmatchcase(self.names[at], pattern)
             ]
             self._ignore(named, "--ignore-column")
-        self.source = self._take(settings.source_column, "--source-column", "source", "pmuid")
+        self.source = self._take(settings.source_column, "--source-column", "(tags)?source", "(tags)?pmuid")
         chosen_label = self._take(settings.label_column, "--label-column")
         self.labels = [chosen_label] * (chosen_label is not None) + self._claim(self._named(_LABEL))
         # A changepoint says when a process changed, and not that a row is abnormal.
@@ -59,7 +61,9 @@ class Columns:
             if at == chosen_label or (chosen_label is None and _key(self.names[at]) != "changepoint")
         ]
         self.time = self._time(settings)
-        self.fraction = self._take(None, "", _FRACTION) if self.time else None
+        self.time_parts = self._time_parts()
+        fractions = [at for at in self._numbers(_FRACTION) if self.time and self._is_fraction(at)]
+        self.fraction = self._claim(fractions[:1])[0] if fractions else None
         self._ignore([at for at in self._free if self._kinds[at] == "stamp"], "a time that is not the clock")
         self._ignore([at for at in self._free if self._is_filler(at)], "no name and no measurement")
         self.signal, self.value = self._long_form(settings)
@@ -148,7 +152,7 @@ class Columns:
         return [at for at in found if at not in counters]
 
     def _time(self, settings: ReadSettings) -> list[int]:
-        """One column, or a date and a time of day."""
+        """One column; a date and a time of day; or a year, a month and a day."""
         if settings.time_column == "none":
             self._ignore(self._named(_TIME), "--time-column none")
             return []
@@ -164,10 +168,31 @@ class Columns:
         best = [at for at in full if at in named]
         if dates and clocks and not best:
             return self._claim([dates[0], clocks[0]])
+        calendar = [at for name in ("year", "month", "day") for at in self._numbers(name)[:1]]
+        if len(calendar) == 3 and not full and not self._numbers(_TIME):
+            return self._claim([*calendar, *clocks[:1]])
         # A time that cannot be read must be an error, and not a file without a clock.
-        unreadable = [at for at in named if self._kinds[at] == "word"]
+        unreadable = [at for at in named if self._kinds[at] in ("word", "empty")]
         counted = [] if best else self._counted_times(bool(settings.rate))
         return self._claim([*best, *counted, *full, *clocks, *dates, *unreadable][:1])
+
+    def _time_parts(self) -> dict[int, int]:
+        """Columns of hours, minutes and seconds beside a bare date, with the seconds in each unit."""
+        is_date = len(self.time) == 3 or (
+            len(self.time) == 1
+            and self._kinds[self.time[0]] == "stamp"
+            and not self._stamp_parts(self.time[0])[1]
+        )
+        units = {"hours?|hr|hh": 3600, "minutes?|min|mm": 60, "seconds?|sec|ss": 1}
+        return {
+            at: unit_s
+            for name, unit_s in units.items()
+            if is_date
+            for at in self._claim(self._numbers(name)[:1])
+        }
+
+    def _is_fraction(self, at: int) -> bool:
+        return not self._free[at].startswith(("ms", "milli")) or bool(self._sample(at).max(initial=0) < 1000)
 
     def _long_form(self, settings: ReadSettings) -> tuple[int | None, int | None]:
         """The columns of a table that has one measurement a row: the signal's name and its value."""
@@ -176,7 +201,7 @@ class Columns:
         if not signals and self._named(_VALUE) and len(self._free) == 2:
             signals = [at for at in (*words, *self._named("id")) if self._splits_rows(at)]
         values = [at for at in self._named(_VALUE) if at not in signals[:1]]
-        if not values and signals:
+        if not values and signals and self._free[signals[0]] != "name":
             others = [at for at in self._free if at not in (*words, *signals)]
             values = [at for at in others if describe(self.names[at]).role not in ("status", "identifier")]
         is_asked = settings.signal_column or settings.value_column

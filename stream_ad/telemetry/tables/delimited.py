@@ -216,6 +216,10 @@ def open_delimited(name: str, open_text: Callable[[], IO[str]], settings: ReadSe
     start = first_data_row(rows, width) if settings.header_rows is None else settings.header_rows
     if start >= len(rows):
         raise UserError("it has no rows of numbers; check the export, or give --separator or --skip-rows")
+    for at, line in enumerate(lines[:start] if dialect.separator == " " else ()):
+        # Names that hold spaces stand further apart.
+        if len(rows[at]) != width and len(cells := re.split(r"\s{2,}|\t", line.strip())) == width:
+            rows[at] = cells
     names, units = names_and_units(rows[:start], rows[start])
     decimal = settings.decimal or _decimal(rows[start:], dialect.separator)
     header = {

@@ -37,6 +37,8 @@ def first_data_row(rows: list[Row], width: int) -> int:
         found = Counter(kind[at] for at in valued if at < len(kind))
         values = found["number"] + found["stamp"]
         is_dense = 2 * sum(map(bool, row)) >= min(width, 2 * len(valued) or width)
+        if named and len(row) == width and not found["word"] and row[0].lower() == "nan":
+            return number
         if len(row) == width and values:
             if any(kind[at] == "stamp" for at in stamped) and (named or is_dense):
                 return number

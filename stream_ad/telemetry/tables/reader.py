@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from stream_ad.records import Flags, Floats, Frame, Ints
 from stream_ad.telemetry.datasets import is_anomalous, is_ics
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.recording import Chunk, Reading, Recording, Texts
+from stream_ad.telemetry.spill import Spill
 from stream_ad.telemetry.tables.cells import BadCell, categories, flags, is_text, texts
 from stream_ad.telemetry.tables.clock import Clock
 from stream_ad.telemetry.tables.columns import Columns
@@ -32,12 +34,18 @@ def _groups(column: pa.Array, rows: Ints) -> Iterator[tuple[str, Ints]]:
         yield distinct[codes[places[0]]], places
 
 
+def _backwards(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    with Spill() as spill:
+        for parked in reversed([spill.park(chunk.take(slice(None, None, -1))) for chunk in chunks]):
+            yield spill.fetch(parked)
+
+
 class TableReader:
     def __init__(self, table: Table, path: Path, source: str, settings: ReadSettings) -> None:
         self._table, self._path, self._source, self._rate_hz = table, path, source, settings.rate
         self._columns = columns = Columns(table, settings)
         try:
-            self._clock = Clock(table, columns.time, columns.fraction, settings) if columns.time else None
+            self._clock = Clock(table, columns, settings) if columns.time else None
         except BadCell as error:
             raise self._located(error, columns.time[0], error.row) from None
         self._next_row = 0
@@ -52,17 +60,13 @@ class TableReader:
 
     def recording(self) -> Recording:
         columns, names = self._columns, self._columns.names
-        clock = (
-            self._clock.description if self._clock else f"none, so {self._rate_hz or 1:g} rows make a second"
-        )
+        clock = f"{self._rate_hz:g} rows a second" if self._rate_hz else "none, so a row's number is its time"
+        timed = [names[at] for at in (*columns.time, *columns.time_parts, columns.fraction) if at is not None]
         units = zip(columns.layout.channels, (self._table.units[at] for at in columns.channels), strict=True)
         reading = Reading(
             format=self._table.format,
-            time_column=" + ".join(names[at] for at in (*columns.time, columns.fraction) if at is not None)
-            or None,
-            clock=clock
-            if self._clock or self._rate_hz
-            else "none, so a row's number is its time; --rate gives one",
+            time_column=" + ".join(timed) or None,
+            clock=self._clock.description if self._clock else clock,
             source_column=None if columns.source is None else names[columns.source],
             stat_column=None if columns.stat is None else names[columns.stat],
             label_columns=[names[at] for at in columns.labels],
@@ -77,9 +81,14 @@ class TableReader:
         if self._clock and self._rate_hz:
             self._warn_once("rate", "it has a clock, so --rate is not used; --time-column none overrules it")
         chunks = self._chunks()
+        chunks = chain([first := next(chunks)], chunks)
+        steps = np.diff(first.frame.times)
         if columns.signal is not None:
             reading.format += f", long form with signals in {names[columns.signal]!r}"
             chunks = widen(chunks)
+        elif (steps < 0).sum() > 1 + 10 * (steps > 0).sum():
+            reading.clock += ", newest first"
+            chunks = _backwards(chunks)
         return Recording(reading, chunks, one_source=columns.source is None)
 
     def _warn_once(self, topic: str, message: str) -> None:

@@ -23,9 +23,9 @@ _DATE = (
     r"\d{1,4}[-/. ](?:\d\d?|[a-z]{3,9}\.?)[-/. ](?:\d{4}|\d\d?)|[a-z]{3,9}\.? +\d\d?,? +\d{4}|\d{8}"
 )
 _PARTS = (
-    rf"(?i)^\s*(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?(?P<date>{_DATE})?[t_ ,-]*"
+    rf"(?i)^[\s'=\x22]*(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?(?P<date>{_DATE})?[t_ ,-]*"
     r"(?:(?P<h>\d\d?)(?:[:.-]?(?P<m>\d\d))?(?:[:.-]?(?P<s>\d\d))?(?P<fraction>[.,:]\d+)?)?"
-    r" *(?P<zone>[a-z.]*\s*[a-z]*(?:[-+]\d\d?:?\d?\d?)?)\s*$"
+    r" *(?P<zone>[a-z.]*\s*[a-z]*(?:[-+]\d\d?:?\d?\d?)?)[\s'\x22]*$"
 )
 _ZONE = re.compile(r"(?:([ap])\.?m\.?)? *([a-z]*)(?:([-+])(\d\d?):?(\d\d)?)?", re.IGNORECASE)
 _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "est": -5, "edt": -4}
