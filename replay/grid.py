@@ -35,7 +35,9 @@ class Grid:
     The seed also picks how lively the grid is and how good its PMUs are, over the range of real recordings.
     """
 
-    def __init__(self, pmus: int, seed: int, rate_hz: float = 30.0, start: float = 0.0) -> None:
+    def __init__(
+        self, pmus: int, seed: int, rate_hz: float = 30.0, start: float = 0.0, noise: float = 1.0
+    ) -> None:
         self.rate_hz, self._start, self._records = rate_hz, start, 0
         self._random = random = np.random.default_rng(seed)
         self._nominal_hz = 60.0 if rate_hz % 25 else 50.0
@@ -59,7 +61,7 @@ class Grid:
         )
         self._amps = between(120, 900, pmus)
         self._angles_deg, self._lags_deg = random.uniform(-25, 25, pmus), random.uniform(-10, 30, pmus)
-        self._noise = between(0.4, 2.5, pmus, 1) * [2.5e-4, 5e-3, 8e-5, 5e-3, 1e-3, 5e-2]
+        self._noise = between(0.4, 2.5, pmus, 1) * [2.5e-4, 5e-3, 8e-5, 5e-3, 1e-3, 5e-2] * noise
         self._hour = random.uniform(0, DAY_S)
         self._steps, self._turn_deg = np.zeros((1, pmus)), random.uniform(-180, 180)
         self._last_swing_deg: Floats | None = None
@@ -118,7 +120,13 @@ def pmu_names(count: int) -> list[str]:
 
 
 def recording(
-    source: str, seconds: float, seed: int, pmus: int = 1, rate_hz: float = 30.0, start: float = 0.0
+    source: str,
+    seconds: float,
+    seed: int,
+    pmus: int = 1,
+    rate_hz: float = 30.0,
+    start: float = 0.0,
+    noise: float = 1.0,
 ) -> Frame:
     """One healthy source on a grid of its own."""
-    return as_frame(source, *Grid(pmus, seed, rate_hz, start).advance(seconds), pmu_names(pmus))
+    return as_frame(source, *Grid(pmus, seed, rate_hz, start, noise).advance(seconds), pmu_names(pmus))

@@ -18,7 +18,7 @@ FAULT_KINDS: tuple[FaultKind, ...] = get_args(FaultKind)
 # The usual size of each, in the unit that `Fault.size` has for it, and the kind of item that it should raise.
 USUAL: dict[FaultKind, tuple[float, str, Kind]] = {
     "trip": (0.2, "share of the current lost", "disturbance"),
-    "oscillation": (4.0, "times the ambient mode's RMS", "oscillation"),
+    "oscillation": (4.0, "times the ambient mode, RMS to RMS", "oscillation"),
     "frozen": (1.0, "", "data-quality"),
     "bias": (0.003, "share of the voltage", "tampering"),
     "ramp": (0.01, "share of the voltage in 60 s", "tampering"),
@@ -139,7 +139,7 @@ class _Strike:
         modal = (bins_hz >= 0.25) & (bins_hz <= 2)
         mode_hz = bins_hz[modal][np.argmax(density[modal][:, guide].sum(axis=1))]
         amplitude = np.zeros(len(moving))
-        amplitude[moving] = np.sqrt(density[np.abs(bins_hz - mode_hz) < 0.11].sum(axis=0) * bins_hz[1])
+        amplitude[moving] = np.sqrt(2 * density[np.abs(bins_hz - mode_hz) < 0.11].sum(axis=0) * bins_hz[1])
         amplitude *= self.size * self.nearness
         phase, rising = 2 * np.pi * self.fault.frequency_hz * self.age, np.minimum(self.age / 2, 1)
         self.values += rising * amplitude * np.sin(phase)

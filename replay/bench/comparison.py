@@ -38,10 +38,9 @@ def files_in(paths: Iterable[Path]) -> list[Path]:
 
 def read_whole(path: Path) -> tuple[Frame, Flags]:
     """A file of one source, and which of its rows are labelled anomalous."""
-    from stream_ad.detect.source import joined
     from stream_ad.telemetry.files import read_files
     from stream_ad.telemetry.read_settings import ReadSettings
+    from stream_ad.telemetry.recording import join_chunks
 
-    chunks = list(read_files([path], ReadSettings()))
-    labels = [np.zeros(len(it.frame), bool) if it.anomalous is None else it.anomalous for it in chunks]
-    return joined([chunk.frame for chunk in chunks], chunks[0].frame.layout), np.concatenate(labels)
+    whole = join_chunks(list(read_files([path], ReadSettings())))
+    return whole.frame, np.zeros(len(whole.frame), bool) if whole.anomalous is None else whole.anomalous

@@ -30,12 +30,14 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
         raise UserError(f"{path} is also an input: write to another file")
 
 
-def _option(field: dataclasses.Field[Any], annotation: Any, name: str) -> Callable[[Handler], Handler]:
+def _option(
+    field: dataclasses.Field[Any], annotation: Any, name: str, optional: bool
+) -> Callable[[Handler], Handler]:
     if typing.get_origin(annotation) in (types.UnionType, typing.Union):
         annotation = typing.get_args(annotation)[0]
     details: dict[str, Any] = {"help": field.metadata["help"]}
     if field.default is dataclasses.MISSING:
-        details["required"] = True
+        details["required"] = not optional
     else:
         details |= {"default": field.default, "show_default": bool(field.default)}
     flag = "--" + (field.metadata["flag"] or field.name.replace("_", "-"))
@@ -55,20 +57,27 @@ def _option(field: dataclasses.Field[Any], annotation: Any, name: str) -> Callab
     return click.option(flag, name, **details | field.metadata["option"])
 
 
-def settings_option(argument: str, settings: type) -> Callable[[Handler], Handler]:
-    """Give a command a flag for each `setting` of a dataclass, and pass it the instance as `argument`."""
+def settings_option(argument: str, settings: type, optional: bool = False) -> Callable[[Handler], Handler]:
+    """Give a command a flag for each `setting` of a dataclass, and pass it the instance as `argument`.
+
+    If `optional`, its required flags may be left out, and the command is then passed None.
+    """
     fields = {f"{argument}_{field.name}": field for field in dataclasses.fields(settings) if field.metadata}
     annotations = typing.get_type_hints(settings)
 
     def decorate(handler: Handler) -> Handler:
         @functools.wraps(handler)
         def collect(*args: Any, **given: Any) -> Any:
-            instance = settings(**{field.name: given.pop(name) for name, field in fields.items()})
+            values = {field.name: given.pop(name) for name, field in fields.items()}
+            absent = any(
+                it.default is dataclasses.MISSING and values[it.name] is None for it in fields.values()
+            )
+            instance = None if absent else settings(**values)
             return handler(*args, **given, **{argument: instance})
 
         decorated: Handler = collect
         for name, field in reversed(fields.items()):
-            decorated = _option(field, annotations[field.name], name)(decorated)
+            decorated = _option(field, annotations[field.name], name, optional)(decorated)
         return decorated
 
     return decorate

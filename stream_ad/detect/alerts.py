@@ -18,6 +18,7 @@ from stream_ad.records import Episode, Kind, episode_id
 MOST_OPEN = 8
 LEAD_IN = 24  # windows of evidence before the onset
 YOUNG = KEPT - LEAD_IN  # windows for which the onset is still on the tape
+TRACED = 240  # windows of evidence after the onset
 GROWTH = 120  # windows without a new channel, after which one is a new event
 SUSTAINED = 8  # windows
 HEARTBEAT = 600  # windows between revisions that only move `end`
@@ -30,11 +31,14 @@ class OpenAlert(Struct):
     sent: int
     channels: list[int]
     peaks: np.ndarray  # (channels, features)
-    score: float
+    score: float  # the highest so far, and the source's limit
+    limit: float
     change: float = 0.0  # of the leading channel
     jolted: bool = False  # it began with a step
     oscillation: Oscillation | None = None
     first_heard: Oscillation | None = None
+    traced: list[int] = []
+    traced_until: int = 0
 
     def hear(self, wave: Oscillation | None) -> None:
         """After a jolt, a wave counts once it has kept its frequency and its size for some time."""
@@ -69,9 +73,11 @@ class Alerts(Struct):
         newest = self.open[-1] if self.open else None
         if newest is None:
             if score >= limit and now.max() >= LOUD:
-                self._begin(extractor, np.flatnonzero(now.max(axis=1) >= LOUD).tolist(), context)
+                self._begin(extractor, np.flatnonzero(now.max(axis=1) >= LOUD).tolist(), limit, context)
         elif len(self.open) < MOST_OPEN and (watch["jolted"] or (joined and window - newest.grown > GROWTH)):
-            self._begin(extractor, sorted({*joined, *np.flatnonzero(now[:, STEP] >= LOUD).tolist()}), context)
+            self._begin(
+                extractor, sorted({*joined, *np.flatnonzero(now[:, STEP] >= LOUD).tolist()}), limit, context
+            )
         else:
             # What older episodes hold says nothing about this one.
             mine = np.ones(len(tracks), bool)
@@ -84,7 +90,7 @@ class Alerts(Struct):
             if not tracks["held"][alert.channels].any():
                 self.close(alert, extractor, context)
             else:
-                self._revise(alert, extractor, limit, context)
+                self._revise(alert, extractor, context)
         if self.open:
             watch["inspect_at"] = window + (4 if window - self.open[-1].grown < GROWTH else 32)
         watch["alerting"] = bool(self.open)
@@ -102,13 +108,13 @@ class Alerts(Struct):
         for alert in self.open:
             self._send(alert, alert.episode, extractor, context)
 
-    def _begin(self, extractor: Extractor, channels: list[int], context: Context) -> None:
+    def _begin(self, extractor: Extractor, channels: list[int], limit: float, context: Context) -> None:
         tape, watch, now = extractor.tape, extractor.watch[0], extractor.features[0]
         window, newest = int(watch["windows"]), tape.marks[tape.end - 1]
         peaks = now.copy()
         if self.open:
             peaks[[channel for channel in range(len(now)) if channel not in channels]] = 0
-        lead = int(np.argmax(explain.responsibility(peaks)))
+        lead = int(np.argmax(explain.responsibility(extractor, peaks)))
         reach = 0 if watch["jolted"] else max(0, min(YOUNG // 2, window - self.clear_from))
         calm_before = tape.levels[tape.end - 1 - reach : tape.end - 1, LOUDNESS, lead][::-1] < CALM - 1
         age = int(np.argmax(np.append(calm_before, True)))
@@ -133,11 +139,11 @@ class Alerts(Struct):
             space=explain.SPACE,
         )
         self.open.append(
-            OpenAlert(episode, window - age, window, window, channels, peaks, float(newest[SCORE]))
+            OpenAlert(episode, window - age, window, window, channels, peaks, float(newest[SCORE]), limit)
         )
         self.open[-1].jolted = bool(now[:, STEP].max() >= LOUD and extractor.watch["listens"][0])
 
-    def _revise(self, alert: OpenAlert, extractor: Extractor, limit: float, context: Context) -> None:
+    def _revise(self, alert: OpenAlert, extractor: Extractor, context: Context) -> None:
         window, old, end = int(extractor.watch["windows"][0]), alert.episode, extractor.tape.end
         age = window - alert.onset
         if alert is not self.open[-1]:
@@ -145,7 +151,7 @@ class Alerts(Struct):
                 self._send(alert, old, extractor, context)
             return
         alert.hear(find_oscillation(extractor, age, alert.jolted))
-        ranked = explain.rank(explain.responsibility(alert.peaks))
+        ranked = explain.rank(explain.responsibility(extractor, alert.peaks))
         names = [extractor.channels[channel].name for channel in ranked]
         since_onset = slice(end - min(age + 1, KEPT), end)
         change = explain.largest_change(extractor, ranked[0], since_onset)
@@ -156,34 +162,47 @@ class Alerts(Struct):
         news = (
             (kind, names[0]) != (old.kind, *old.channels[:1])
             or abs((frequency_hz or 0) - (old.frequency_hz or 0)) > 0.015
-            or alert.score / limit > 1.5 * old.severity
+            or alert.score / alert.limit > 1.5 * old.severity
             or (alert.sent < alert.grown == window - 4 and names != old.channels)
-            or window - alert.sent >= (max(8, alert.sent - alert.onset) if age <= YOUNG else HEARTBEAT)
+            or window - alert.sent >= (max(8, alert.sent - alert.onset) if age <= TRACED else HEARTBEAT)
         )
-        alert.episode = episode = replace(
-            old,
-            kind=kind,
-            channels=names,
-            summary=summary,
-            frequency_hz=frequency_hz if news else old.frequency_hz,
-        )
-        if not news:
-            return
-        episode = replace(episode, severity=round(alert.score / limit, 3))
-        if age <= YOUNG:
-            shown = slice(end - age - LEAD_IN, end)
-            traces, scores = explain.evidence(self.source, extractor, ranked, shown, limit, detailed=True)
-            episode = replace(episode, evidence=traces, scores=scores)
+        alert.episode = replace(old, kind=kind, channels=names, summary=summary, frequency_hz=frequency_hz)
+        self._trace(alert, extractor, ranked)
         # The desk compares an alert with dismissed ones as it arrives, so the vector stays that of its start.
         if not old.vector:
-            episode = replace(
-                episode, vector=explain.vector(self.source, extractor, ranked[0], since_onset, change)
+            vector = explain.vector(self.source, extractor, ranked[0], since_onset, change)
+            alert.episode = replace(alert.episode, vector=vector)
+        if news:
+            self._send(alert, alert.episode, extractor, context)
+
+    def _trace(self, alert: OpenAlert, extractor: Extractor, ranked: list[int]) -> None:
+        """While the onset is on the tape the traces follow the ranking. After that they only grow."""
+        window, end = int(extractor.watch["windows"][0]), extractor.tape.end
+        age, unseen = window - alert.onset, window - alert.traced_until
+        if age <= YOUNG:
+            alert.traced = list(
+                dict.fromkeys(
+                    [ranked[0], *([alert.oscillation.channel] if alert.oscillation else []), *ranked]
+                )
             )
-        self._send(alert, episode, extractor, context)
+            shown = slice(end - age - LEAD_IN, end)
+            traces, scores = explain.evidence(
+                self.source, extractor, alert.traced, shown, alert.limit, detailed=True
+            )
+            alert.episode = replace(alert.episode, evidence=traces, scores=scores)
+        elif age <= TRACED and 0 < unseen <= KEPT:
+            later = explain.evidence(
+                self.source, extractor, alert.traced, slice(end - unseen, end), alert.limit, detailed=True
+            )
+            alert.episode = explain.extended(alert.episode, *later)
+        alert.traced_until = window
 
     def _send(self, alert: OpenAlert, episode: Episode, extractor: Extractor, context: Context) -> None:
         end = float(extractor.tracks["last_abnormal"][alert.channels].max())
-        alert.episode = replace(episode, revision=episode.revision + 1, end=max(end, episode.start))
+        severity = round(alert.score / alert.limit, 3)
+        alert.episode = replace(
+            episode, revision=episode.revision + 1, end=max(end, episode.start), severity=severity
+        )
         alert.sent = int(extractor.watch["windows"][0])
         context.output.episodes.append(alert.episode)
 

@@ -41,7 +41,6 @@ class Detector:
         self._context = Context(settings, bundle or shipped_bundle(), self.counts)
         self._sources: dict[str, Series | Rows] = {}
         self._early_shelves: dict[str, Shelve] = {}  # for sources that have sent nothing yet
-        self._changed: set[str] = set()
         self._drift: dict[str, DriftWatch] = {}
 
     @property
@@ -60,7 +59,6 @@ class Detector:
                 source.heard = now
                 touched[frame.source] = source
                 self.counts["records"] += records
-        self._changed.update(touched)
         for source in touched.values():
             if isinstance(source, Series) and source.provisional:
                 end_silence(source, self._context)
@@ -76,7 +74,6 @@ class Detector:
         silent = [
             it for it in self._sources.values() if isinstance(it, Series) and has_fallen_silent(it, now)
         ]
-        self._changed.update(source.name for source in silent)
         self._work(silent)
         self._drive([report_silence(source, self._context) for source in silent])
         return self._take_output()
@@ -86,13 +83,11 @@ class Detector:
         if isinstance(act, Shelve) and act.source not in self._sources:
             if len(self._early_shelves) < MOST_EARLY_SHELVES:
                 self._early_shelves[act.source] = act
-                self._changed.add(act.source)
             return Output()
         names = [act.source] if isinstance(act, Shelve) else act.sources
         sources = [self._sources[name] for name in names if name in self._sources]
         self._work(sources)
         for source in sources:
-            self._changed.add(source.name)
             if isinstance(source, Rows):
                 source.shelved = Countdown.of(act) if isinstance(act, Shelve) else source.shelved
             elif isinstance(act, Shelve):
@@ -117,17 +112,32 @@ class Detector:
             it.name: pack(KIND, FORMAT, it.as_trained()) for it in series if it.extractor and not it.baseline
         }
 
-    def snapshot(self, changed_only: bool = False) -> dict[str, bytes]:
-        states = self._early_shelves | self._sources
-        names, self._changed = self._changed & states.keys() if changed_only else states.keys(), set()
+    def names(self) -> list[str]:
+        """Everything that has state: the sources, and those shelved before their first record."""
+        return [*self._sources, *self._early_shelves]
+
+    def __contains__(self, source: str) -> bool:
+        return source in self._sources
+
+    def forget(self, names: Iterable[str]) -> None:
         for name in names:
-            if isinstance(source := states[name], Series) and source.extractor:
-                source.extractor.tape.resize(0)
-        return {name: pack(KIND, FORMAT, states[name]) for name in names}
+            for states in (self._sources, self._early_shelves, self._drift):
+                states.pop(name, None)
+
+    def snapshot(self, names: Iterable[str] | None = None) -> dict[str, bytes]:
+        snapshot = {}
+        for name in self.names() if names is None else names:
+            state = self._sources.get(name) or self._early_shelves.get(name)
+            if isinstance(state, Series) and state.extractor:
+                state.extractor.tape.resize(0)
+            if state is not None:
+                snapshot[name] = pack(KIND, FORMAT, state)
+        return snapshot
 
     def restore(self, snapshot: Mapping[str, bytes]) -> None:
         for name, data in snapshot.items():
             state = _unpack(data)
+            self.forget([name])
             if isinstance(state, Shelve):
                 self._early_shelves[name] = state
             else:
@@ -147,6 +157,11 @@ class Detector:
     def learning(self) -> list[str]:
         """The sources that are still in their baseline."""
         return [name for name, it in self._sources.items() if it.is_learning(self._context)]
+
+    def disturbed_baselines(self) -> dict[str, float]:
+        """The sources whose baseline held what looks like an event, and how many seconds into it."""
+        series = (source for source in self._sources.values() if isinstance(source, Series))
+        return {source.name: source.disturbed_s for source in series if source.disturbed_s is not None}
 
     def _admit(self, frame: Frame, span: Span | None) -> Series | Rows | None:
         settings, bundle, name = self._context.settings, self._context.bundle, frame.source

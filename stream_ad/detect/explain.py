@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_ad.features.extractor import Extractor
 from stream_ad.features.signals import LEAD_ANGLE, LONE_ANGLE, OWN_ANGLE
@@ -12,7 +13,7 @@ from stream_ad.features.tape import CUT, EXPECTED, LOUDNESS, SAMPLE, SCORE
 from stream_ad.features.tracks import FLOW, LEVEL, OTHER, PEER, ROUGH, SHIFT, STEP, TONE
 from stream_ad.features.watch import CALM, LOUD
 from stream_ad.features.windows import END, START
-from stream_ad.records import Floats, ScoreTrace, Trace
+from stream_ad.records import Episode, Floats, ScoreTrace, Trace
 
 MOST_CHANNELS = 12
 TRACED_CHANNELS = 3
@@ -25,9 +26,12 @@ def rank(weights: Floats) -> list[int]:
     return [int(channel) for channel in order if weights[channel] >= 0.3 * weights[order[0]]]
 
 
-def responsibility(peaks: Floats) -> Floats:
+def responsibility(extractor: Extractor, peaks: Floats) -> Floats:
     """From each channel's peak features (channels, features). Leaving its peers counts the most."""
-    return np.sqrt((peaks**2).sum(axis=1) + peaks[:, PEER] ** 2)  # type: ignore[no-any-return]
+    own, pmus = np.sqrt((peaks**2).sum(axis=1) + peaks[:, PEER] ** 2), extractor.windower.signals["pmu"]
+    # A difference between two PMUs shows in both. The one whose other channels moved too has caused it.
+    company = np.bincount(pmus, np.log1p(own)) / np.bincount(pmus)
+    return own * (1 + company[pmus]) ** 0.5  # type: ignore[no-any-return]
 
 
 def stands_alone(extractor: Extractor, peaks: Floats, lead: int) -> bool:
@@ -97,7 +101,7 @@ def numbers(values: np.ndarray) -> list[float | None]:
 
 def evidence(
     source: str, extractor: Extractor, channels: Sequence[int], windows: slice, limit: float, detailed: bool
-) -> tuple[list[Trace], ScoreTrace]:
+) -> tuple[list[Trace], ScoreTrace | None]:
     """Traces over `windows` of the tape: a point a sample if `detailed`, else a point a window."""
     marks, levels = extractor.tape.marks[windows], extractor.tape.levels[windows]
     written = np.isfinite(marks[:, END])
@@ -118,6 +122,8 @@ def evidence(
         for place, channel in enumerate(channels[:TRACED_CHANNELS])
     ]
     scored = marks[np.isfinite(marks[:, SCORE])]
+    if not len(scored):
+        return traces, None
     scores = ScoreTrace(
         scored[:, END].round(3).tolist(),
         scored[:, SCORE].round(4).tolist(),
@@ -125,6 +131,22 @@ def evidence(
         limit,
     )
     return traces, scores
+
+
+def extended(episode: Episode, traces: list[Trace], scores: ScoreTrace | None) -> Episode:
+    """With later evidence of the same channels added."""
+    evidence = [
+        replace(
+            old,
+            times=old.times + new.times,
+            observed=old.observed + new.observed,
+            expected=old.expected + new.expected,
+        )
+        for old, new in zip(episode.evidence, traces, strict=True)
+    ]
+    if (before := episode.scores) and scores:
+        scores = replace(scores, times=before.times + scores.times, score=before.score + scores.score)
+    return replace(episode, evidence=evidence, scores=scores)
 
 
 def vector(source: str, extractor: Extractor, lead: int, windows: slice, change: float) -> list[float]:

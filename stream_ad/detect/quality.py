@@ -7,10 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stream_ad.detect.context import Context
-from stream_ad.detect.explain import MOST_CHANNELS
+from stream_ad.detect.explain import MOST_CHANNELS, evidence
 from stream_ad.features.clock import Break
 from stream_ad.features.extractor import LOST_S, LOST_WINDOWS, Extractor
 from stream_ad.features.signals import FLAGGED, FROZEN, MISSING, REJECTED, STUCK
+from stream_ad.features.tape import KEPT
 from stream_ad.features.windows import SEEN
 from stream_ad.records import Episode, State, episode_id
 
@@ -125,6 +126,10 @@ class Losses(Struct):
             float(tracks["lost_until"][channels].max()),
         )
         episode = quality_episode(context, self.source, f"lost {names[0]}", summary, times, "open", names)
+        shown = slice(extractor.tape.end - KEPT // 2, extractor.tape.end)
+        episode = replace(
+            episode, evidence=evidence(self.source, extractor, channels, shown, 1.0, detailed=True)[0]
+        )
         self.open.append(Loss(episode, channels))
         context.output.episodes.append(episode)
 

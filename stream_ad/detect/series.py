@@ -15,6 +15,8 @@ from stream_ad.detect.threshold import HISTORY
 from stream_ad.features.clock import Break, Run
 from stream_ad.features.extractor import Extractor
 from stream_ad.features.tape import CUT, KEPT, SCORE
+from stream_ad.features.tracks import FEATURES, STEP
+from stream_ad.features.watch import STRIKING
 from stream_ad.features.windows import END, PLACE, Shape, Windows
 from stream_ad.model.windows import SEQUENCE
 from stream_ad.records import Accept, Episode, Shelve
@@ -29,6 +31,7 @@ class Series(Source, tag="series", kw_only=True):
     alerts: Alerts
     losses: Losses
     extractor: Extractor | None = None
+    disturbed_s: float | None = None  # how far into the baseline something like an event lay
     span_alerted: bool = False
     acceptances: list[Acceptance] = []
     provisional: list[Episode] = []  # sent while silent, to be closed when records come again
@@ -146,6 +149,8 @@ class Series(Source, tag="series", kw_only=True):
             self.baseline = Countdown(rows=SPAN // 4 * self.extractor.shape.records)
             return
         self.baseline = Countdown()
+        jolts = np.flatnonzero(vectors[:, STEP :: len(FEATURES)].max(axis=1) >= STRIKING)
+        self.disturbed_s = float(jolts[0] * self.extractor.shape.window_s) if len(jolts) else None
         scores = yield vectors[-HISTORY // 2 :]
         self.limit = round(max(1.0, BASELINE_MARGIN * float(np.quantile(scores, 0.98))), 4)
         self.cut.cuts(scores, 0.5)

@@ -11,6 +11,7 @@ from stream_ad.features.tracks import (
     FEATURES,
     FLOW,
     OTHER,
+    PEER,
     ROUGH,
     SMOOTH,
     SPREAD,
@@ -79,6 +80,8 @@ def _choose_peers(tracks: Table, noise: Floats, pmus: Ints) -> None:
         members = tracks["peers"] == group
         if len(set(pmus[members])) < 2:
             tracks["peers"][members] = -1
+        elif len(set(pmus[members])) == 2:
+            tracks["gain"][members] = 2
     tracks["usually_apart"] = np.where(tracks["peers"] >= 0, tracks["fast"] / tracks["unit"], 0)
 
 
@@ -91,8 +94,13 @@ def _fit_mixing(tracks: Table, means: Floats) -> Floats:
     if not 2 <= len(chosen) <= min(MOST_MIXED, len(values) / 20):
         return np.zeros((0, 0))
     scaled = (values - values.mean(axis=0)) / spread[chosen]
-    precision = np.linalg.inv(scaled.T @ scaled / len(scaled) + 1e-3 * np.eye(len(chosen)))
+    # No instrument is trusted below its floor, or a change in how values are rounded would break the relations.
+    levels = np.maximum(np.abs(tracks["slow"]), tracks["least_level"])[chosen]
+    errors = tracks["floor"][chosen, PEER] * levels
+    ridge = np.diag(1e-3 + (errors / spread[chosen]) ** 2)
+    precision = np.linalg.inv(scaled.T @ scaled / len(scaled) + ridge)
     mixing: Floats = precision / np.diag(precision)[:, None] * spread[chosen, None] / spread[chosen]
+    tracks["floor"][chosen, PEER] = np.sqrt(mixing**2 @ errors**2) / levels
     tracks["mixed"][chosen] = np.arange(len(chosen))
     tracks["usually_apart"][chosen] = mixing @ values.mean(axis=0)
     return mixing
@@ -116,7 +124,7 @@ def _rescale_all(tracks: Row) -> None:
         rescale(track)
 
 
-def fit_baseline(tracks: Table, pmus: Ints, summaries: Floats) -> tuple[Floats, Floats]:
+def fit_baseline(tracks: Table, pmus: Ints, summaries: Floats, fast: bool) -> tuple[Floats, Floats]:
     """Fit `tracks` in place to `summaries` (windows, rows up to SHARE, channels).
 
     Returns the mixing matrix and the baseline's own scaled features (windows, channels, features).
@@ -127,7 +135,8 @@ def fit_baseline(tracks: Table, pmus: Ints, summaries: Floats) -> tuple[Floats, 
         means[:, np.isfinite(means).sum(axis=0) < max(LEAST_WINDOWS / 2, len(means) / 10)] = np.nan
         median, early = _quantile(means, 0.5), _quantile(means[:LEAST_WINDOWS], 0.5)
         early = np.where(np.isnan(early), median, early)
-        tracks["wander"] = np.where(tracks["group"] == OTHER, _wander(means), 1.0)
+        # Grid quantities wander, however still a baseline finds them, and only those are sampled fast.
+        tracks["wander"] = np.where((tracks["group"] == OTHER) & (not fast), _wander(means), 1.0)
         tracks["slow"] = np.where(tracks["wander"] > 0, median, np.nanmean(means, axis=0))
         tracks["fast"] = tracks["smooth"] = tracks["mid"] = np.where(
             tracks["wander"] > 0, early, tracks["slow"]

@@ -25,7 +25,7 @@ from stream_ad.features.windows import MEAN, ROUGHNESS, SHARE
 from stream_ad.records import Floats
 
 # How many windows one independent look at each feature takes, on a wandering channel.
-_PERSISTENCE = (2.0, MID / 2, SLOW, NEIGHBOURLY / 2, FAST)
+_PERSISTENCE = (2.0, MID / 2, SLOW, NEIGHBOURLY / 6, FAST)
 
 
 @compiled
@@ -59,7 +59,7 @@ def rescale(track: Row) -> None:
     level = max(abs(track.slow), track.least_level) if track.relative else 1.0
     for feature in range(TONE):
         looks = track.learnt / (FAST + track.wander * _PERSISTENCE[feature])
-        spread = math.sqrt(track.variance[feature] * (1.0 + 4.0 / max(looks, 0.05)))
+        spread = math.sqrt(track.variance[feature] * (1.0 + 3.0 / max(looks, 0.1)))
         track.scale[feature] = max(spread, track.floor[feature] * level)
     track.scale[ROUGH] = max(track.scale[ROUGH], 0.4 * track.usually_rough)
     # Real channels carry faint tones that come and go. One that is lost in the channel's noise is no event.
@@ -74,6 +74,7 @@ def _begin(track: Row, mean: float) -> None:
     track.in_baseline = track.held = 0
     track.learnt = track.rough = track.usually_rough = track.missed = 0.0
     track.variance[:] = 0.0
+    unlearn(track)
     rescale(track)
 
 
@@ -131,12 +132,16 @@ def _against_peers(tracks: Row, mixing: Floats, levels: Floats, scratch: Floats,
             for other in range(len(mixing)):
                 apart += mixing[track.mixed, other] * scratch[other]
         if not math.isnan(apart):
-            track.apart = apart
             if track.missed and not track.held:
                 reach = 4.0 * track.scale[PEER] / track.unit * math.sqrt(1.0 + track.missed / NEIGHBOURLY)
                 way = track.wander * min(reach, max(-reach, apart - track.usually_apart))
                 track.usually_apart += way * (1.0 - math.exp(-track.missed / MID))
-            raw[channel, PEER] = (apart - track.usually_apart) * track.unit
+                track.apart = track.usually_apart
+            track.apart += (apart - track.apart) / FAST
+            if track.held:
+                noise = 4.0 * track.scale[PEER] / (track.unit * track.gain)
+                track.apart = min(apart + noise, max(apart - noise, track.apart))
+            raw[channel, PEER] = (track.apart - track.usually_apart) * track.unit * track.gain
 
 
 @compiled
@@ -157,7 +162,7 @@ def measure(tracks: Row, mixing: Floats, summary: Floats, work: Floats, raw: Flo
             mean = levels[channel] - (leak if track.peers == ANGLE and not math.isnan(leak) else 0.0)
             track.aside = summary[MEAN, channel] - mean
             _against_itself(track, mean, summary[ROUGHNESS, channel], summary[SHARE, channel], raw[channel])
-            levels[channel] = track.fast
+            levels[channel] = mean
     _against_peers(tracks, mixing, levels, scratch, raw)
     for channel in range(len(tracks)):
         tracks[channel].missed = tracks[channel].missed + 1 if math.isnan(levels[channel]) else 0.0
@@ -169,13 +174,35 @@ def follow(track: Row) -> None:
     track.mid += (track.fast - track.mid) / MID
     track.slow += (track.smooth - track.slow) / SLOW
     track.usually_apart += (track.apart - track.usually_apart) / NEIGHBOURLY
-    track.usually_rough += (track.rough - track.usually_rough) / min(track.learnt + 1, NEIGHBOURLY)
+    track.usually_rough += (track.rough - track.usually_rough) / (
+        NEIGHBOURLY if track.in_baseline or track.learnt else FAST
+    )
 
 
 @compiled
-def learn_spread(track: Row, raw: Floats) -> None:
-    track.learnt = min(track.learnt + 1, SPREAD)
+def note_spread(track: Row, raw: Floats) -> None:
+    track.noted += 1
     for feature in range(TONE):
         size = min(abs(raw[feature]), 4.0 * track.scale[feature])
-        track.variance[feature] += (size * size - track.variance[feature]) / track.learnt
+        track.noted_squares[feature] += size * size
+
+
+@compiled
+def learn_spread(track: Row) -> None:
+    """Learn from the lesson before the last. By now a slow ramp in it would have raised its alert."""
+    if track.ripe:
+        track.learnt = min(track.learnt + track.ripe, SPREAD)
+    for feature in range(TONE):
+        if track.ripe:
+            track.variance[feature] += (
+                track.ripe_squares[feature] - track.ripe * track.variance[feature]
+            ) / track.learnt
+        track.ripe_squares[feature], track.noted_squares[feature] = track.noted_squares[feature], 0.0
+    track.ripe, track.noted = track.noted, 0.0
     rescale(track)
+
+
+@compiled
+def unlearn(track: Row) -> None:
+    track.noted = track.ripe = 0.0
+    track.noted_squares[:] = 0.0

@@ -117,7 +117,7 @@ class Extractor(Struct):
             self.baseline = [part for part in self.baseline if np.isfinite(part).any()]
             return None
         pmus = self.windower.signals["pmu"].astype(np.int64)
-        self.mixing, scaled = fit_baseline(self.tracks, pmus, summaries)
+        self.mixing, scaled = fit_baseline(self.tracks, pmus, summaries, fast=self.shape.records > 1)
         self.baseline = []
         self.watch["fitted"] = 1
         groups = [np.abs(scaled[:, self.tracks["group"] == group]) for group in range(len(GROUPS))]

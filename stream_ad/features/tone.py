@@ -13,7 +13,7 @@ BINS = 64
 FIRST_BIN = 1  # of BINS, which start at one cycle; a slower wave is a drift at this length
 EVERY = 4  # windows
 NOW, USUAL, EVIDENCE = range(3)  # a channel's two power spectra, and its sum for each bin
-_AMBIENT_REACH = 1.9  # in RMS amplitudes: ambient noise is above this 3% of the time
+_AMBIENT_REACH = 1.85  # in RMS amplitudes: ambient noise is above this 3% of the time
 _SUSPECT = 1.5
 _MEMORY = 900.0  # spectra
 
@@ -47,27 +47,35 @@ def _power(samples: Singles, basis: Singles, sums: Singles) -> None:
 
 
 @compiled
+def _surroundings(values: Singles, index: int) -> float:
+    """The level just outside a bin's own lobe, on the quieter side."""
+    below = (values[index - 3] + values[index - 4]) / 2 if index >= 4 else np.inf
+    above = (values[index + 3] + values[index + 4]) / 2 if index + 4 < BINS else np.inf
+    return float(min(below, above))
+
+
+@compiled
 def _prominence(track: Row, spectrum: Singles, ratio: Singles) -> float:
     """The best bin's excess, on the scale of the other features.
 
     An ambient mode swells and fades, so each bin keeps a cumulative sum: a strong tone counts at once, and a
     weak one by lasting.
     """
-    margin = 1.0 + 4.0 / (track.spectra + 2)
+    margin = 1.0 + 2.5 / math.sqrt(track.spectra + 4)
     for index in range(BINS):
         ratio[index] = spectrum[NOW, index] / (margin * spectrum[USUAL, index])
     best = 0.0
     for index in range(FIRST_BIN, BINS):
         if ratio[index] > 2.0 or spectrum[EVIDENCE, index] > 0.0:
             # A step or a burst lifts every bin. Only what rises above its surroundings is a tone.
-            low = (ratio[index - 3] + ratio[index - 4]) / 2 if index >= 4 else np.inf
-            high = (ratio[index + 3] + ratio[index + 4]) / 2 if index + 4 < BINS else np.inf
-            excess = math.sqrt(ratio[index] / max(1.0, min(low, high) / 2))
-            evidence = max(
-                0.0, min(spectrum[EVIDENCE, index] + excess - _AMBIENT_REACH, 8.0 * (excess - 1.2))
-            )
+            excess = math.sqrt(ratio[index] / max(1.0, _surroundings(ratio, index) / 2))
+            # A slow mode's swell lasts longer, so it takes more to tell it from a tone.
+            reach = _AMBIENT_REACH + max(0.0, 1.0 - index / 12)
+            evidence = max(0.0, min(spectrum[EVIDENCE, index] + excess - reach, 8.0 * (excess - 1.2)))
             spectrum[EVIDENCE, index] = evidence
-            floor = track.scale[TONE] * (1.0 + 3.0 / (index + 1))
+            # Plain noise fills dozens of bins, so some bin of it is always having a lucky streak.
+            noise = 0.75 * math.sqrt(margin * _surroundings(spectrum[USUAL], index))
+            floor = max(noise, track.scale[TONE] * (1.0 + 3.0 / (index + 1)))
             best = max(best, min(evidence, math.sqrt(spectrum[NOW, index]) / floor))
     return best
 

@@ -20,13 +20,13 @@ FAST, SMOOTH, MID, NEIGHBOURLY, SLOW, SPREAD = 4.0, 12.0, 40.0, 240.0, 1200.0, 3
 # A short baseline is often calmer than the grid ever is for long. So a feature's scale never falls below
 # these floors, one for each of FEATURES; an alert takes about eight times as much.
 _FLOORS = {
-    "frequency": (1.5e-3, 4e-3, 15e-3, 4e-4, 1e-3, 2.5e-4),  # Hz
-    "turn": (2e-3, 6e-3, 20e-3, 4e-4, 4e-3, 4e-4),  # Hz, as a lone PMU's angle shows it
+    "frequency": (1.5e-3, 4e-3, 15e-3, 4e-4, 1e-3, 1.5e-4),  # Hz
+    "turn": (2e-3, 6e-3, 20e-3, 4e-4, 4e-3, 3e-4),  # Hz, as a lone PMU's angle shows it
     "rocof": (5e-3, 5e-3, 5e-3, 5e-3, 1e-2, np.inf),  # Hz/s
-    "voltage": (5e-4, 7e-4, 2e-3, 2e-4, 2e-4, 4e-5),  # of its level
-    "flow": (1e-2, 1.5e-2, 4e-2, 4e-2, 4e-3, 1e-3),  # of its level
-    "angle": (0.06, 0.12, 0.6, 0.12, 0.03, 0.008),  # degrees
-    "flow angle": (0.8, 1.2, 3.0, 3.0, 0.4, 0.08),  # degrees
+    "voltage": (5e-4, 7e-4, 2e-3, 2e-4, 2e-4, 3e-5),  # of its level
+    "flow": (1e-2, 1.5e-2, 4e-2, 4e-2, 4e-3, 7e-4),  # of its level
+    "angle": (0.06, 0.12, 0.6, 0.12, 0.03, 0.006),  # degrees
+    "flow angle": (0.8, 1.2, 3.0, 3.0, 0.4, 0.06),  # degrees
     "other": (1e-3, 1e-3, 1e-3, 1e-3, 1e-3, 1e-4),  # of its level
 }
 
@@ -39,12 +39,17 @@ TRACK = np.dtype(
         ("relative", "i4"),  # its floors are shares of its level
         ("least_level", "f8"),
         ("unit", "f8"),  # what makes it comparable with its peers
+        ("gain", "f8"),  # one of two peers lies only half their difference from their middle
         ("aside", "f8"),  # what was taken off its last mean before it was compared
         ("wander", "f8"),  # 0 for noise about a fixed level, 1 for a walk
         ("floor", "f8", (len(FEATURES),)),
         ("variance", "f8", (len(FEATURES),)),
         ("scale", "f8", (len(FEATURES),)),
         ("learnt", "f8"),  # windows behind `variance`
+        ("noted", "f8"),  # windows of the present lesson and of the last, not yet learnt
+        ("noted_squares", "f8", (len(FEATURES),)),
+        ("ripe", "f8"),
+        ("ripe_squares", "f8", (len(FEATURES),)),
         ("in_baseline", "i4"),
         ("fast", "f8"),
         ("smooth", "f8"),
@@ -62,6 +67,8 @@ TRACK = np.dtype(
         ("tone", "f8"),
         ("held", "i4"),  # windows for which an alert has kept its baseline from following it
         ("calm", "i4"),
+        ("loudest", "f8"),
+        ("slack", "f8"),  # fading, in scales: it seldom settles exactly where it was
         ("away", "f8"),
         ("last_abnormal", "f8"),
         ("lost", "i4"),  # windows in a row in doubt, why, and from when to when
@@ -101,5 +108,5 @@ def create_tracks(channels: Sequence[Channel], signals: Table) -> Table:
         )
         track["peers"] = group if comparable else -1
     tracks["mixed"], tracks["unit"], tracks["wander"], tracks["least_level"] = -1, 1.0, 1.0, 1e-9
-    tracks["fast"] = np.nan
+    tracks["fast"], tracks["gain"] = np.nan, 1.0
     return tracks

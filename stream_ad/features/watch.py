@@ -10,17 +10,18 @@ import numpy as np
 
 from stream_ad.compiled import Row, compiled
 from stream_ad.features import tone
-from stream_ad.features.deviation import follow, learn_spread, measure
+from stream_ad.features.deviation import follow, learn_spread, measure, note_spread, unlearn
 from stream_ad.features.signals import FINE, RESCALED, STUCK
 from stream_ad.features.tape import EXPECTED, LOUDNESS, SAMPLE
-from stream_ad.features.tracks import FEATURES, MID, PEER, SHIFT, STEP, TONE
+from stream_ad.features.tracks import FEATURES, LEVEL, MID, NEIGHBOURLY, PEER, SHIFT, STEP, TONE
 from stream_ad.features.windows import DOUBT, END, FIRST_SAMPLE, ROUGHNESS, SHARE, START, TURN
 from stream_ad.records import Floats, Singles
 
 # In scales of a feature. No episode opens unless some channel is LOUD; once one is open, a channel joins it
 # when it is STRIKING and leaves it when it is back under CALM.
-CALM, LOUD, STRIKING = 3.5, 5.0, 8.0
+CALM, LOUD, STRIKING = 3.5, 6.0, 8.0
 LARGEST = 1e4
+LESSON = 64  # windows
 SETTLING = 8  # windows after an episode begins in which any jolt is part of it
 _FEATURES = len(FEATURES)
 
@@ -86,11 +87,14 @@ def _scale(track: Row, raw: Floats, scaled: Floats, peak: Floats, vector: Single
     trusted = not track.missed and (track.learnt >= MID or track.in_baseline)
     for feature in range(_FEATURES):
         size = track.tone if feature == TONE else abs(raw[feature]) / track.scale[feature]
+        if feature in (LEVEL, PEER):
+            size = max(0.0, size - track.slack)
         scaled[feature] = size = min(size, LARGEST) if trusted else 0.0
         peak[feature] = max(peak[feature], size)
         place = track.group * _FEATURES + feature
         vector[place] = max(vector[place], size)
         loudness = max(loudness, size)
+    track.slack *= 1.0 - 1.0 / NEIGHBOURLY
     return loudness
 
 
@@ -98,12 +102,15 @@ def _scale(track: Row, raw: Floats, scaled: Floats, peak: Floats, vector: Single
 def _hold(watch: Row, track: Row, loudness: float) -> bool:
     """Whether the channel has just joined or left the open episodes."""
     if not track.held:
-        track.held, track.calm = loudness >= STRIKING, 0
+        track.held, track.calm, track.loudest = loudness >= STRIKING, 0, 0.0
         return bool(track.held)
     track.held = min(track.held + 1, 1 << 30)
-    track.calm = 0 if loudness >= CALM else track.calm + (not track.missed)
+    # After a large move, a channel that has come most of the way back is back.
+    track.loudest = max(track.loudest, loudness)
+    back = loudness < min(STRIKING - 1, max(CALM, track.loudest / 6))
+    track.calm = 0 if not back else track.calm + (not track.missed)
     if track.calm >= watch.calm_windows:
-        track.held, track.mid = 0, track.fast
+        track.held, track.mid, track.loudest, track.slack = 0, track.fast, 0.0, loudness / 2
     return not track.held
 
 
@@ -138,8 +145,12 @@ def _judge(
         track = tracks[channel]
         if not track.missed and not track.held:
             follow(track)
-            if not watch.alerting and loudest < STRIKING:
-                learn_spread(track, raw[channel])
+            if loudest < STRIKING:
+                note_spread(track, raw[channel])
+        if watch.alerting:
+            unlearn(track)
+        if watch.windows % LESSON == 0:
+            learn_spread(track)
     watch.jolted = jolt >= max(STRIKING, 2.5 * watch.unrest) and watch.windows - watch.last_begun > SETTLING
     watch.unrest = max(0.95 * watch.unrest, steps)
     if watch.alerting:

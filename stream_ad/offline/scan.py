@@ -72,7 +72,7 @@ def scan_frames(
     bundle: Bundle | None = None,
     keep_scores: bool = False,
 ) -> Findings:
-    pipeline = Pipeline(Detector(settings, bundle), Desk(desk), keep_scores)
+    pipeline = Pipeline(Detector(settings, bundle), Desk(desk, event_time=True), keep_scores)
     frames = _fitting(frames, bundle) if bundle and (bundle.layouts or bundle.rows) else frames
     steps = (([frame], None) for frame in frames) if settings.baseline else _with_baselines(frames, bundle)
     items: dict[str, Item] = {}
@@ -81,4 +81,11 @@ def scan_frames(
     items.update((item.id, item) for item in pipeline.finish())
     for source in pipeline.detector.learning():
         log.warning("%s ended before its baseline did, so nothing in it was scored", source)
+    for source, seconds in pipeline.detector.disturbed_baselines().items():
+        log.warning(
+            "%s: something happened about %.0f s into the baseline, which is taken as normal: "
+            "pass a shorter --baseline to see it",
+            source,
+            seconds,
+        )
     return Findings(list(items.values()), pipeline.scores, pipeline.detector)

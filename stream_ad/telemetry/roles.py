@@ -140,7 +140,7 @@ def _by_values(channel: Channel, values: Floats, among_phasors: bool) -> Channel
     spread = float(np.median(np.abs(values - level))) if len(values) else np.nan
     near_nominal = any(abs(level - nominal) < 0.6 for nominal in NOMINAL_HZ)
     if channel.role == "other":
-        if near_nominal and (weak == "frequency" or 0 < spread < 0.03):
+        if near_nominal and (0 < spread < 0.03 or (weak == "frequency" and (among_phasors or spread < 0.06))):
             return replace(channel, role="frequency")
         if weak and among_phasors:
             return replace(channel, role=weak)
