@@ -126,7 +126,8 @@ class Chart {
     ctx.save();
     for (const item of this.spans) {
       const left = Math.max(bbox.left, place(item.start));
-      const right = Math.min(bbox.left + bbox.width, Math.max(place(item.end), place(item.start) + 2));
+      const end = item.state === "open" ? Infinity : Math.max(place(item.end), place(item.start) + 2);
+      const right = Math.min(bbox.left + bbox.width, end);
       ctx.fillStyle = colour(
         item.priority === "alert" && item.kind !== "data-quality" ? "alert-span" : "span",
       )();

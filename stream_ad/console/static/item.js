@@ -145,10 +145,11 @@ class ItemPane {
     });
     const draw = (trace) =>
       traceChart(box, trace, options(trace)).show(trace.times, [trace.expected, trace.observed], [item]);
+    const leading = (trace) => trace.source === evidence[0].source && together(trace); // go above the score
     this.charts = [
-      ...evidence.filter(together).map(draw),
+      ...evidence.filter(leading).map(draw),
       ...(scores ? [showScores(scoreChart(box, options(scores)), scores, [item])] : []),
-      ...evidence.filter((trace) => !together(trace)).map(draw),
+      ...evidence.filter((trace) => !leading(trace)).map(draw),
     ];
     box.prepend(...this.readings(item.evidence.filter((trace) => trace.times.length === 1)));
     scroller.scrollTop = scrollTop;
