@@ -1,14 +1,13 @@
 import json
 import shutil
-import socket
 import subprocess
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-import httpx
 import pytest
 import yaml
+
+from replay.bench.rig import fetch, wait_for
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
@@ -32,33 +31,13 @@ def dashboard_queries():
     return [target["expr"] for panel in panels for target in panel.get("targets", [])]
 
 
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
-
-
-def get(address, path, **params):
-    return httpx.get(f"http://{address}{path}", params=params, trust_env=False, verify=False, timeout=30)
-
-
-def eventually(probe, seconds=120, what="it"):
-    """The first true result of `probe`."""
-    deadline = time.monotonic() + seconds
-    while True:
-        with suppress(httpx.TransportError):
-            if result := probe():
-                return result
-        assert time.monotonic() < deadline, f"waited in vain for {what}"
-        time.sleep(0.2)
-
-
 @contextmanager
-def server(command, address, ready_path):
-    """Its log goes to the test's captured output."""
-    with subprocess.Popen(command) as process:
+def server(command, address):
+    """Prometheus or Alertmanager. Its log goes to the test's captured output."""
+    with subprocess.Popen([*command, f"--web.listen-address={address}"]) as process:
         try:
-            eventually(lambda: process.poll() is not None or get(address, ready_path).is_success)
+            wait_for(lambda: process.poll() is not None or fetch(f"http://{address}/-/ready"))
             assert process.poll() is None
-            yield address
+            yield
         finally:
             process.kill()

@@ -3,45 +3,34 @@
 import json
 import math
 import re
-import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
+from urllib.parse import quote
 
 import pytest
 import yaml
-from kafka import TopicPartition
 from playwright.sync_api import expect
 
+from replay.bench.rig import WorkerProcess, fetch, free_address, messages_on, wait_for
 from replay.grid import recording
 from replay.grid_faults import Fault, Injector
 from stream_ad.service.client import read_queue
-from stream_ad.service.kafka import consumer
 from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import KafkaSettings
 from tests.console.browser_support import browser, page  # noqa: F401
-from tests.deploy.support import (
-    DEPLOY,
-    dashboard_queries,
-    eventually,
-    free_address,
-    get,
-    read_yaml,
-    rules,
-    server,
-    tool,
-)
+from tests.deploy.support import DEPLOY, dashboard_queries, read_yaml, rules, server, tool
 
 
 @pytest.fixture(scope="module")
 def worker(broker):
-    kafka, address = KafkaSettings(broker.address, "whole-path"), free_address()
-    flags = ["--bootstrap", broker.address, "--prefix", kafka.prefix, "--http", address]
-    command = [sys.executable, "-m", "stream_ad", "run", *flags, "--baseline=60s", "--checkpoint-interval=1"]
-    with server(command, address, "/readyz"):
-        yield SimpleNamespace(kafka=kafka, address=address)
+    kafka = KafkaSettings(broker.address, "whole-path")
+    with WorkerProcess(kafka, "--baseline=60s", "--checkpoint-interval=1") as process:
+        wait_for(process.ready)
+        yield SimpleNamespace(kafka=kafka, url=process.url)
+        print(process.log())
 
 
 def publish_trip(worker, source, start):
@@ -51,16 +40,8 @@ def publish_trip(worker, source, start):
         publisher.publish(frame)
 
 
-def verdicts_on_topic(kafka):
-    with consumer(kafka) as reader:
-        reader.assign([TopicPartition(kafka.topics.verdicts, 0)])
-        reader.seek_to_beginning()
-        (messages,) = eventually(lambda: reader.poll(500)).values()
-    return {message.key.decode(): json.loads(message.value) for message in messages}
-
-
 def test_an_alert_reaches_the_browser_and_its_verdict_reaches_the_topic(page, worker):  # noqa: F811
-    page.goto(f"http://{worker.address}")
+    page.goto(worker.url)
     expect(page.locator("#connection")).to_have_text("Live")
     publish_trip(worker, "bus-7", 1_790_000_000)
     row = page.locator("#items [role=option]", has_text=re.compile("alertDisturbancebus-7"))
@@ -75,7 +56,9 @@ def test_an_alert_reaches_the_browser_and_its_verdict_reaches_the_topic(page, wo
     expect(row).to_contain_text("anomaly")
 
     verdict = {"id": item_id, "verdict": "anomaly", "by": "day shift", "note": "line 4 tripped"}
-    assert verdicts_on_topic(worker.kafka)[item_id].items() >= verdict.items()
+    (message,) = messages_on(worker.kafka, worker.kafka.topics.verdicts)
+    assert message.key.decode() == item_id
+    assert json.loads(message.value).items() >= verdict.items()
     assert {item.id: item.verdict for item in read_queue(worker.kafka)}[item_id] == "anomaly"
     page.keyboard.press("z")
     expect(page.locator("#outcome")).to_have_text("No verdict yet")
@@ -112,7 +95,7 @@ def prometheus(worker, pager, tmp_path):
     config = read_yaml("prometheus/prometheus.yml")
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"] = [manager]
-    config["scrape_configs"][0]["static_configs"][0]["targets"] = [worker.address]
+    config["scrape_configs"][0]["static_configs"][0]["targets"] = [worker.url.removeprefix("http://")]
     shipped_rules = (DEPLOY / "prometheus/rules.yml").read_text()
     (tmp_path / "rules.yml").write_text(shipped_rules.replace("for: 1m", "for: 1s"))
     with ExitStack() as stack:
@@ -127,22 +110,22 @@ def prometheus(worker, pager, tmp_path):
         ]:
             file = tmp_path / f"{listen.split(':')[1]}.yml"
             file.write_text(yaml.safe_dump(settings))
-            command = [program, f"--config.file={file}", f"--web.listen-address={listen}", *flags]
-            stack.enter_context(server(command, listen, "/-/ready"))
+            stack.enter_context(server([program, f"--config.file={file}", *flags], listen))
         yield address
 
 
 def test_every_dashboard_query_has_data_and_an_unattended_alert_pages(worker, prometheus, pager):
     def has_data(query):
         query = query.replace("$job", "stream-ad").replace("$__rate_interval", "1m")
-        series = get(prometheus, "/api/v1/query", query=query).raise_for_status().json()["data"]["result"]
+        series = json.loads(fetch(f"http://{prometheus}/api/v1/query?query={quote(query)}"))["data"]["result"]
         return any(math.isfinite(float(one["value"][1])) for one in series)
 
-    eventually(lambda: has_data("stream_ad_ready == 1"))  # rates need a scrape from before the alert
+    wait_for(lambda: has_data("stream_ad_ready == 1"))  # rates need a scrape from before the alert
     publish_trip(worker, "bus-9", time.time() - 96)
-    alert = eventually(lambda: pager.pages)[0]
+    alert = wait_for(lambda: pager.pages)[0]
     assert (alert["labels"]["alertname"], alert["labels"]["kind"]) == ("GridAlertUnattended", "disturbance")
-    for query in dashboard_queries():
-        eventually(lambda query=query: has_data(query), seconds=30, what=query)
+    with suppress(TimeoutError):
+        wait_for(lambda: all(map(has_data, dashboard_queries())), timeout_s=30, every_s=1)
+    assert [query for query in dashboard_queries() if not has_data(query)] == []
     for name in {name for rule in rules() for name in re.findall(r"(?:stream_ad|process)_\w+", rule["expr"])}:
         assert has_data(name), name
