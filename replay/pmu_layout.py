@@ -1,5 +1,6 @@
 """A source's channels arranged as the stations of a C37.118 stream."""
 
+import re
 import struct
 from collections import defaultdict
 
@@ -31,7 +32,8 @@ _NOTHING, _STAT = -2, -1
 
 
 def _short(channel: Channel) -> str:
-    return channel.name.removeprefix(channel.pmu).strip(" _-:./|") or channel.name
+    """The name without its PMU's."""
+    return re.sub(rf"^{re.escape(channel.pmu)}[ _:./|-]+", "", channel.name) or channel.name
 
 
 def _shared_name(first: Channel, second: Channel) -> str:
@@ -45,9 +47,8 @@ def _shared_name(first: Channel, second: Channel) -> str:
 
 def _data_rate(times: Floats) -> int:
     steps = np.diff(times)
-    step_s = steps[(steps >= 0) & (steps < 1.5 * (usual_step_s(times) or 1))].sum()
-    count = np.count_nonzero((steps >= 0) & (steps < 1.5 * (usual_step_s(times) or 1)))
-    rate_hz = count / step_s if step_s else 1.0
+    steady = steps[(steps >= 0) & (steps < 1.5 * (usual_step_s(times) or 1))]
+    rate_hz = 1 / steady.mean() if steady.any() else 1.0
     return int(np.clip(round(rate_hz) if rate_hz >= 1 else -round(1 / rate_hz), -0x7FFF, 0x7FFF))
 
 

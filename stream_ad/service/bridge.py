@@ -17,7 +17,7 @@ from stream_ad.service.pmu_link import Link
 from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.telemetry.c37118.config import Config
-from stream_ad.telemetry.c37118.framing import Command, FrameType, idcode_of, type_of
+from stream_ad.telemetry.c37118.framing import Command, FrameType, idcode_of, runs, type_of
 from stream_ad.telemetry.c37118.stream import Stream
 
 log = logging.getLogger(__name__)
@@ -150,9 +150,9 @@ class Bridge:
     def _take(self, link: Link, publisher: Publisher) -> int:
         """Publish what has arrived, and count its records."""
         by_idcode: dict[int, list[bytes]] = defaultdict(list)
-        for frame in link.receive():
-            if self._settings.idcode in (None, idcode_of(frame)) and type_of(frame) != FrameType.COMMAND:
-                by_idcode[idcode_of(frame)].append(frame)
+        for run in runs(link.receive()):
+            if self._settings.idcode in (None, idcode_of(run[0])) and type_of(run[0]) != FrameType.COMMAND:
+                by_idcode[idcode_of(run[0])] += run
         self._drop("damaged", link.splitter.damaged)
         link.splitter.damaged = records = 0
         for idcode, frames in by_idcode.items():
@@ -169,7 +169,7 @@ class Bridge:
             name = f"{chosen}-{config.idcode}" if chosen and self._names else chosen or _source_name(config)
             name = self._names.setdefault(config.idcode, name)
             CONFIGURATIONS.inc()
-            log.info("source %s: %d stations, DATA_RATE %d", name, len(config.stations), config.data_rate)
+            log.info("source %s: DATA_RATE %d, stations: %d", name, config.data_rate, len(config.stations))
         self._configs[config.idcode] = config
 
     def _publish(self, idcode: int, frames: Iterable[Frame], publisher: Publisher) -> int:

@@ -4,7 +4,10 @@ import re
 import struct
 import time
 from binascii import crc_hqx
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from itertools import groupby
+from operator import itemgetter
 
 HEADER = struct.Struct(">BBHHII")  # sync, type and version, size, ID code, second, fraction
 OVERHEAD = HEADER.size + 2
@@ -40,6 +43,11 @@ def type_of(frame: bytes) -> int:
 
 def idcode_of(frame: bytes) -> int:
     return frame[4] << 8 | frame[5]
+
+
+def runs(frames: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Consecutive frames of the same type, size and ID code."""
+    return (list(run) for _, run in groupby(frames, itemgetter(slice(6))))
 
 
 def sealed(unchecked: bytes) -> bytes:
@@ -90,7 +98,8 @@ class Splitter:
 
     def feed(self, received: bytes, is_last: bool = False) -> list[bytes]:
         """`is_last` says that no frame continues beyond these bytes, as at the end of a datagram."""
-        data, at, frames = self._rest + received, 0, []
+        data, at = self._rest + received, 0
+        frames: list[bytes] = []
         self._credit = min(self._credit, _MOST_CREDIT) + _CHECKED_PER_BYTE * len(received)
         while match := SYNC.search(data, at):
             if match.start() > at:
@@ -106,6 +115,11 @@ class Splitter:
                     frames.append(frame)
                     self._data_start = frame[:6] if frame[1] < 0x10 else self._data_start
                     self._is_lost, at = False, at + size
+                    # Nearly always more of the same follow.
+                    start = frame[:6]
+                    while data.startswith(start, at) and _intact(frame := data[at : at + size], size):
+                        frames.append(frame)
+                        at += size
                     continue
                 self._credit -= size
             self._skip()

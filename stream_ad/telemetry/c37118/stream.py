@@ -2,14 +2,13 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 import numpy as np
 
 from stream_ad.records import Frame
 from stream_ad.telemetry.c37118.config import parse_config
 from stream_ad.telemetry.c37118.data import DataFormat
-from stream_ad.telemetry.c37118.framing import FrameType, type_of
+from stream_ad.telemetry.c37118.framing import FrameType, runs, type_of
 
 # Devices that only broadcast repeat their configuration once a minute.
 MAX_HELD_FRAMES = 8192
@@ -34,9 +33,9 @@ class Stream:
         return self.format is None or bool(self._held)
 
     def read(self, frames: Sequence[bytes]) -> Iterator[Frame]:
-        for (kind, _), run in groupby(frames, lambda frame: (type_of(frame), len(frame))):
-            if kind == FrameType.DATA:
-                yield from self._data(list(run))
+        for run in runs(frames):
+            if (kind := type_of(run[0])) == FrameType.DATA:
+                yield from self._data(run)
             elif kind in (FrameType.CONFIG_1, FrameType.CONFIG_2):
                 for frame in run:
                     yield from self._configure(frame)

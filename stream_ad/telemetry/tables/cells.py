@@ -108,7 +108,7 @@ def column_kind(column: pa.Array) -> CellKind:
     # A failed sensor's text may fill most of a measurement's column.
     if kinds.count("number") * 4 > len(kinds):
         return "number"
-    return max(("word", "stamp"), key=kinds.count) if kinds else "empty"
+    return "empty" if not kinds else "stamp" if kinds.count("stamp") > kinds.count("word") else "word"
 
 
 class BadCell(UserError):

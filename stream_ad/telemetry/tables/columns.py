@@ -53,7 +53,7 @@ class Columns:
             self._ignore(named, "--ignore-column")
         self.source = self._take(settings.source_column, "--source-column", "(tags)?source", "(tags)?pmuid")
         chosen_label = self._take(settings.label_column, "--label-column")
-        self.labels = [chosen_label] * (chosen_label is not None) + self._claim(self._named(_LABEL))
+        self.labels = ([] if chosen_label is None else [chosen_label]) + self._claim(self._named(_LABEL))
         # A changepoint says when a process changed, and not that a row is abnormal.
         self.marks = [
             at

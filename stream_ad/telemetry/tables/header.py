@@ -75,6 +75,11 @@ def _fitted(row: Row, width: int, first_row: Row) -> Row | None:
     return None if any(row[width:]) else [*row[:width], *[""] * (width - len(row))]
 
 
+def _filled_rightwards(row: Row) -> Row:
+    """A merged cell above a group of columns is saved as one name and then empty cells."""
+    return list(accumulate(row, lambda left, cell: cell or left))
+
+
 def _distinct(rows: list[Row]) -> int:
     return len({cells for cells in zip(*rows, strict=True) if any(cells)})
 
@@ -108,8 +113,7 @@ def names_and_units(above: list[Row], first_row: Row) -> tuple[Row, Row]:
     units = next((row for row in rows[first_full + 1 :] if _is_units(row)), [""] * width)
     rows = [row for row in rows if row is not units]
     main = max(range(len(rows)), key=lambda at: (_merit(rows[at]), at))
-    # A merged cell above a group of columns is saved as one name and then empty cells.
-    rows[:main] = [list(accumulate(row, lambda left, cell: cell or left)) for row in rows[:main]]
+    rows[:main] = map(_filled_rightwards, rows[:main])
     chosen = [main]
     for at in range(len(rows)):
         if _distinct([rows[it] for it in (*chosen, at)]) > _distinct([rows[it] for it in chosen]):

@@ -61,7 +61,8 @@ class TableReader:
     def recording(self) -> Recording:
         columns, names = self._columns, self._columns.names
         clock = f"{self._rate_hz:g} rows a second" if self._rate_hz else "none, so a row's number is its time"
-        timed = [names[at] for at in (*columns.time, *columns.time_parts, columns.fraction) if at is not None]
+        fraction = [] if columns.fraction is None else [columns.fraction]
+        timed = [names[at] for at in (*columns.time, *columns.time_parts, *fraction)]
         units = zip(columns.layout.channels, (self._table.units[at] for at in columns.channels), strict=True)
         reading = Reading(
             format=self._table.format,
