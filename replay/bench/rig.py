@@ -40,7 +40,7 @@ def local_broker() -> Iterator[Any]:
 
 def wait_for(
     condition: Callable[[], T | None],
-    timeout_s: float = 120,
+    timeout_s: float = float(os.environ.get("WT", 120)),
     every_s: float = 0.1,
 ) -> T:
     deadline = time.monotonic() + timeout_s
@@ -49,6 +49,20 @@ def wait_for(
             raise TimeoutError(f"waited {timeout_s:g} s for {condition.__qualname__}")
         time.sleep(every_s)
     return outcome
+
+
+def free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def fetch(url: str) -> str | None:
+    """None unless it answers 200."""
+    try:
+        with _direct.open(url, timeout=30) as response:
+            return str(response.read().decode())
+    except OSError:
+        return None
 
 
 def messages_on(kafka: KafkaSettings, topic: str) -> list[Any]:
@@ -75,8 +89,7 @@ class WorkerProcess:
     """`stream-ad run`, which can be killed and started again."""
 
     def __init__(self, kafka: KafkaSettings, *options: object) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            address = f"127.0.0.1:{listener.getsockname()[1]}"
+        address = free_address()
         self.url = f"http://{address}"
         self._command = [sys.executable, "-m", "stream_ad", "run", "--http", address]
         self._command += ["--bootstrap", kafka.bootstrap, "--prefix", kafka.prefix, *map(str, options)]
@@ -98,14 +111,9 @@ class WorkerProcess:
         return os.pread(self._log.fileno(), 2**26, 0).decode()
 
     def get(self, path: str) -> str | None:
-        """None unless it answers 200."""
         if self.process.poll() is not None:
             raise RuntimeError(f"a worker ended with status {self.process.returncode}:\n{self.log()[-4000:]}")
-        try:
-            with _direct.open(self.url + path, timeout=30) as response:
-                return str(response.read().decode())
-        except OSError:
-            return None
+        return fetch(self.url + path)
 
     def ready(self) -> bool:
         return self.get("/readyz") is not None
@@ -127,3 +135,9 @@ def peak_memory_mb(pid: int) -> float:
     """Linux only."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 1e6
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, user and system. Linux only."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

@@ -38,11 +38,13 @@ def run(
     from stream_ad.console.board import Board
     from stream_ad.console.server import serve
     from stream_ad.model.bundle import load_bundle
+    from stream_ad.service.process import tune_process
     from stream_ad.service.worker import Worker
 
     bundle, board = load_bundle(model) if model else None, Board()
     worker = Worker(kafka, board, detector, desk, bundle, settings, messages)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: worker.stop.set())
+    tune_process()
     with serve(http, board, worker.submit, worker.healthy, worker.ready):
         worker.run()

@@ -50,10 +50,12 @@ class DeskState:
 
     def write(self, parts: dict[str, bytes], outbox: Outbox) -> None:
         """Sends only what differs from the last state."""
-        for name in self.parts.keys() | parts.keys():
-            old, new = self.parts.get(name), parts.get(name)
-            if old != new:
-                pieces = zip_longest(chunks(old) if old else [], chunks(new) if new else [])
-                for number, (_, piece) in enumerate(pieces):
-                    outbox.send(self._topic.topic, f"{name}#{number}".encode(), piece, partition=0)
+        stored = self.parts
+        for name in [name for name, data in parts.items() if data != stored.get(name)] + [
+            *stored.keys() - parts
+        ]:
+            old, new = stored.get(name), parts.get(name)
+            pieces = zip_longest(chunks(old) if old else [], chunks(new) if new else [])
+            for number, (_, piece) in enumerate(pieces):
+                outbox.send(self._topic.topic, f"{name}#{number}".encode(), piece, partition=0)
         self.parts = parts

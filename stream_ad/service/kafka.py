@@ -20,6 +20,7 @@ REQUEST_TIMEOUT_S = 15
 MAX_REQUEST_BYTES = 16 * 2**20
 
 _CHUNK_BYTES = 900_000
+_SIGN_IN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 _CLIENTS = (KafkaAdminClient, KafkaConsumer, KafkaProducer)
 
 
@@ -30,11 +31,13 @@ class Unreachable(UserError):
 class _LastFailure(logging.Handler):
     """kafka-python logs why a connection failed, at every retry, and then raises a bare timeout."""
 
-    cause = ""
+    cause: object = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.msg == "Connection failed: %s":
-            self.cause = record.getMessage().rpartition("Error: ")[2]
+        is_failure = record.msg in ("Connection failed: %s", "%s: Connection lost: %s")
+        # The timeout cuts the last attempt short, which must not hide a refused sign-in.
+        if is_failure and isinstance(record.args, tuple) and not isinstance(self.cause, _SIGN_IN_ERRORS):
+            self.cause = record.args[-1]
 
 
 _last_failure = _LastFailure()
@@ -118,6 +121,7 @@ def _connect(kind: Any, settings: KafkaSettings, defaults: dict[str, Any], fixed
 
     def network(**config: Any) -> KafkaNetClient:
         networks.append(KafkaNetClient(**config))
+        networks[-1].cluster.config["retry_backoff_ms"] = 20  # every new client waits this out once
         return networks[-1]
 
     config = {
@@ -132,7 +136,7 @@ def _connect(kind: Any, settings: KafkaSettings, defaults: dict[str, Any], fixed
         "kafka_client": network,
     }
     config |= _security(settings) | defaults | _passed_through(settings) | fixed
-    _last_failure.cause = ""
+    _last_failure.cause = None
     with explained(settings):
         try:
             return kind(**{name: value for name, value in config.items() if name in kind.DEFAULT_CONFIG})
@@ -143,8 +147,11 @@ def _connect(kind: Any, settings: KafkaSettings, defaults: dict[str, Any], fixed
                 raise errors.KafkaConfigurationError(error) from error
             if not isinstance(error, errors.RetriableError):
                 raise
+            if isinstance(_last_failure.cause, _SIGN_IN_ERRORS):
+                raise _last_failure.cause from None
+            cause = str(_last_failure.cause or "no answer").rpartition("Error: ")[2]
             raise Unreachable(
-                f"cannot reach Kafka at {settings.bootstrap} ({_last_failure.cause or 'no answer'}): "
+                f"cannot reach Kafka at {settings.bootstrap} ({cause}): "
                 "check --bootstrap, the TLS and SASL settings, and that the broker is running"
             ) from error
 

@@ -5,13 +5,13 @@ A record is decoded straight into a msgspec Struct made for its set of fields, i
 """
 
 import json
+import math
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import groupby, starmap
 from operator import attrgetter
 from typing import Annotated, Any, NamedTuple
 
@@ -146,35 +146,34 @@ class _Shape:
         self.decode_lines = msgspec.json.Decoder(self.record).decode_lines if plain else None
         # "?" takes any object, which spares cutting the source and the texts out of each tuple.
         rest = len(names) - self._numbers
-        self._pack = struct.Struct(f"@?{self._numbers - 1}d{rest}?0d").pack
+        self.pack = struct.Struct(f"@?{self._numbers - 1}d{rest}?0d").pack
+        self.texts = (
+            slice(self._numbers, self._numbers + len(layout.text_channels)) if layout.text_channels else None
+        )
+        self.record.shape = self
 
-    def frames(self, records: list[Any], runs: list[tuple[int, str, int]]) -> Iterator[tuple[int, Frame]]:
-        """`runs` gives the place among all frames, the source and the length of each stretch of `records`."""
-        try:
-            packed = b"".join(starmap(self._pack, map(astuple, records)))
-            table = np.frombuffer(packed).reshape(len(records), -1)[:, 1 : self._numbers]
-        except struct.error:  # a null, which NumPy reads as NaN
-            table = np.array([row[1 : self._numbers] for row in map(astuple, records)], dtype=float)
+    def frames(self, runs: list["_Run"]) -> Iterator[Frame]:
+        """All the runs' records become one array, so that a frame costs only its slices."""
+        packed = [row for run in runs for row in run.rows]
+        table = np.frombuffer(b"".join(packed)).reshape(len(packed), -1)[:, 1 : self._numbers]
         times, values = _seconds(table[:, 0]), table[:, self._first - 1 :].copy()
         stat = table[:, 1].astype(np.int64) if self._has_stat else None
-        text = None
-        if count := len(self.layout.text_channels):
-            cells = [row[self._numbers : self._numbers + count] for row in map(astuple, records)]
-            text = np.array(cells, dtype=object)
         end = 0
-        for place, source, length in runs:
-            rows = slice(end, end := end + length)
-            yield (
-                place,
-                Frame(
-                    source,
-                    self.layout,
-                    times[rows],
-                    values[rows],
-                    None if text is None else text[rows],
-                    None if stat is None else stat[rows],
-                ),
+        for run in runs:
+            rows = slice(end, end := end + len(run.rows))
+            text = np.array(run.texts, dtype=object) if self.texts else None
+            yield Frame(
+                run.source, self.layout, times[rows], values[rows], text, None if stat is None else stat[rows]
             )
+
+
+class _Run(msgspec.Struct, gc=False):
+    """Consecutive records of one source and shape."""
+
+    source: str
+    shape: _Shape
+    rows: list[bytes] = []
+    texts: list[tuple[str, ...]] = []
 
 
 class Decoder:
@@ -184,7 +183,6 @@ class Decoder:
         self._settings = settings or MessageSettings()
         self._nested = bool(self._settings.channels_field or self._settings.records_field)
         self._shapes: dict[object, _Shape] = {}
-        self._by_type: dict[type, _Shape] = {}
         self._by_key: dict[bytes | None, Any] = {}  # the decoder that read a key's last message
         self._cached_fields = 0
 
@@ -195,12 +193,26 @@ class Decoder:
 
         The good lines of a message count even if it is rejected for another line.
         """
-        by_source: defaultdict[str, list[Any]] = defaultdict(list)
+        runs: list[_Run] = []
+        last_runs: dict[str, _Run] = {}
         rejects: list[Reject] = []
         for records in self._records(keys, values, rejects):
-            for record in records:
-                by_source[record.source].append(record)
-        return self._frames(by_source), rejects
+            for record in records:  # packed at once, while its floats are in the CPU's cache
+                run, shape, fields = last_runs.get(record.source), record.shape, astuple(record)
+                if run is None or run.shape is not shape:
+                    runs.append(run := _Run(record.source, shape))
+                    last_runs[record.source] = run
+                try:
+                    run.rows.append(shape.pack(*fields))
+                except struct.error:
+                    run.rows.append(shape.pack(*[math.nan if it is None else it for it in fields]))
+                if shape.texts:
+                    run.texts.append(fields[shape.texts])
+        by_shape: defaultdict[_Shape, list[_Run]] = defaultdict(list)
+        for run in runs:
+            by_shape[run.shape].append(run)
+        frames = {shape: shape.frames(its_runs) for shape, its_runs in by_shape.items()}
+        return [next(frames[run.shape]) for run in runs], rejects
 
     def sources(self, keys: Sequence[bytes | None], values: Sequence[bytes | None]) -> list[set[str]]:
         """The sources of the good records in each message."""
@@ -210,7 +222,7 @@ class Decoder:
         self, keys: Sequence[bytes | None], values: Sequence[bytes | None], rejects: list[Reject]
     ) -> Iterator[list[Any]]:
         if self._cached_fields > _MAX_CACHED_FIELDS or len(self._by_key) > _MAX_CACHED_KEYS:
-            self._shapes, self._by_type, self._by_key, self._cached_fields = {}, {}, {}, 0
+            self._shapes, self._by_key, self._cached_fields = {}, {}, 0
         by_key = self._by_key
         for index, (key, value) in enumerate(zip(keys, values, strict=True)):
             try:
@@ -222,23 +234,6 @@ class Decoder:
                 if reason:
                     rejects.append(Reject(index, reason))
             yield records
-
-    def _frames(self, by_source: dict[str, list[Any]]) -> list[Frame]:
-        """Each shape's records become one array, so that a frame costs only its slices."""
-        batches: dict[type, tuple[list[Any], list[tuple[int, str, int]]]] = defaultdict(lambda: ([], []))
-        count = 0
-        for source, records in by_source.items():
-            for kind, run in groupby(records, type):
-                batch, runs = batches[kind]
-                before = len(batch)
-                batch += run
-                runs.append((count, source, len(batch) - before))
-                count += 1
-        frames: list[Any] = [None] * count
-        for kind, (batch, runs) in batches.items():
-            for place, frame in self._by_type[kind].frames(batch, runs):
-                frames[place] = frame
-        return frames
 
     def _read_message(self, key: bytes | None, value: bytes | None) -> tuple[list[Any], str]:
         if value is None:
@@ -344,6 +339,5 @@ class Decoder:
             settings = self._settings
             names = (settings.source_field, settings.time_field, settings.stat_field)[:head]
             shape = self._shapes[identity] = _Shape(names, Layout(channels, texts), ignored)
-            self._by_type[shape.record] = shape
             self._cached_fields += len(channels) + len(texts) + _SHAPE_COST_IN_FIELDS
         return shape

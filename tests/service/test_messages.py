@@ -141,8 +141,8 @@ def test_a_change_of_fields_starts_a_new_frame_in_order():
     assert [(it.source, len(it), len(it.layout.channels)) for it in found] == [
         ("a", 2, 1),
         ("a", 1, 2),
-        ("a", 1, 1),
         ("b", 1, 1),
+        ("a", 1, 1),
     ]
 
 
