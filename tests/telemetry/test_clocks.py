@@ -43,7 +43,6 @@ def times_of(folder, header, cells, **settings):
         ("year,month,day,hour,minute,second", "%Y,%-m,%-d,%-H,%-M,%S.%f"),
         ("Year,Month,Day,Time", "%Y,%m,%d,%H:%M:%S.%f"),
         ("Date,Hour,Min,Sec", "%d.%m.%Y,%H,%M,%S.%f"),
-        ("time,usec", "%Y-%m-%d %H:%M:%S.%f,%f"),
         ("Date,Time", "%m/%d/%Y,%H:%M:%S.%f"),
         ("Time,Date", "%H:%M:%S.%f,%Y%m%d"),
         ("Date,Time,Microseconds", "%Y-%m-%d,%H:%M:%S,%f"),
@@ -91,6 +90,11 @@ def test_without_a_clock_rows_are_counted(tmp_path):
     assert read(path).frame.times.tolist() == [0, 1, 2]
     assert read(path, rate=10).frame.times.tolist() == [0, 0.1, 0.2]
     assert times_of(tmp_path, "time", [1, 2, 3], rate=10).tolist() == [0, 0.1, 0.2]
+
+
+def test_measurements_with_names_like_times_stay_channels(tmp_path):
+    frame = read(written(tmp_path, "SOC,time,US\n80.1,0.5,3\n80.2,1.0,4\n80.3,1.5,5\n")).frame
+    assert (frame.layout.channels, frame.times.tolist()) == (("SOC", "US"), [0.5, 1, 1.5])
 
 
 def test_a_file_with_the_newest_row_first_is_turned_round(tmp_path, monkeypatch):

@@ -143,7 +143,10 @@ class Columns:
 
     def _counted_times(self, has_rate: bool) -> list[int]:
         """Columns of numbers that may be the clock."""
-        found = self._numbers(_TIME) + [at for at in self._numbers(_MAYBE_TIME) if self._rises(at)]
+        # SOC is also a battery's state of charge.
+        charges = [at for at in self._numbers("soc") if self._sample(at).max(initial=0) < _UNIX_2000_S]
+        found = [at for at in self._numbers(_TIME) if at not in charges]
+        found += [at for at in self._numbers(_MAYBE_TIME) if self._rises(at)]
         if 0 in self._numbers("") and not self._table.names[0] and self._rises(0):
             values = self._sample(0)
             found += [0] * bool(values[0] > _UNIX_2000_S or (values[0] <= 1 and (values % 1).any()))
@@ -192,7 +195,10 @@ class Columns:
         }
 
     def _is_fraction(self, at: int) -> bool:
-        return not self._free[at].startswith(("ms", "milli")) or bool(self._sample(at).max(initial=0) < 1000)
+        """Beside stamps that already differ, a column called `us` or `fraction` is a measurement."""
+        stamps = texts(self._table.sample[self.time[-1]][:100]).tolist()
+        fits = not self._free[at].startswith(("ms", "milli")) or self._sample(at).max(initial=0) < 1000
+        return self._free[at] == "fracsec" or bool(fits and len(set(stamps)) < len(stamps))
 
     def _long_form(self, settings: ReadSettings) -> tuple[int | None, int | None]:
         """The columns of a table that has one measurement a row: the signal's name and its value."""

@@ -77,7 +77,7 @@ def _fitted(row: Row, width: int, first_row: Row) -> Row | None:
 
 def _filled_rightwards(row: Row) -> Row:
     """A merged cell above a group of columns is saved as one name and then empty cells."""
-    return list(accumulate(row, lambda left, cell: cell or left))
+    return list(accumulate(row, lambda left, cell: cell or left, initial=""))[1:]
 
 
 def _distinct(rows: list[Row]) -> int:
