@@ -27,7 +27,7 @@ EVENTS = (
     ("bus-12", "a controller starts a 1.7 Hz oscillation", Fault("oscillation", "", 70, 50, 8, 1.7)),
     ("bus-31", "the PMU freezes", Fault("frozen", "", 110, 30)),
     ("north", "an attacker drags ferry's clock", Fault("clock-drift", "ferry", 170, 60, 0.2)),
-    ("bus-7", "a capacitor bank switches, which is harmless", Fault("switching", "", 260, 100)),
+    ("bus-7", "a capacitor bank switches, which is harmless", Fault("switching", "", 260, 100, 0.0012)),
     ("coast", "an attacker replays old data from marsh", Fault("replay", "marsh", 340, 40)),
 )
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.signal import welch
 
 from stream_ad.records import Floats, Frame, Kind
-from stream_ad.telemetry.roles import channel_roles
+from stream_ad.telemetry.roles import Channel, channel_roles
 
 FaultKind = Literal[
     "trip", "oscillation", "frozen", "bias", "ramp", "replay", "clock-drift", "dropout", "switching"
@@ -40,6 +40,10 @@ class Fault:
     size: float | None = None
     frequency_hz: float = 0.9  # of an oscillation
 
+    @property
+    def magnitude(self) -> float:
+        return USUAL[self.kind][0] if self.size is None else self.size
+
 
 class Injector:
     """Lays faults over one source's frames, which must come in order."""
@@ -47,6 +51,8 @@ class Injector:
     def __init__(self, faults: Sequence[Fault]) -> None:
         self.faults = list(faults)
         self._past: Frame | None = None
+        self._channels: list[Channel] = []
+        self._turn_deg = 0.0  # that trips have left behind
         self._captured: dict[Fault, Frame] = {}
 
     def __call__(self, frame: Frame) -> Frame:
@@ -57,26 +63,46 @@ class Injector:
             times=np.concatenate([past.times, frame.times]),
             values=np.concatenate([past.values, frame.values]),
         )
-        self.faults = [fault for fault in self.faults if fault.start + fault.seconds > frame.times[0]]
+        over = [fault for fault in self.faults if fault.start + fault.seconds <= frame.times[0]]
+        self._turn_deg += sum(map(_lasting_turn_deg, over))
+        self.faults = [fault for fault in self.faults if fault not in over]
         self._captured = {fault: before for fault, before in self._captured.items() if fault in self.faults}
         values = frame.values.copy()
+        self._channels = self._channels or channel_roles(frame.layout.channels, frame.values)
+        turn_deg = np.full(len(frame), self._turn_deg)
         for fault in self.faults:
             age = frame.times - fault.start
+            turn_deg[age >= fault.seconds] += _lasting_turn_deg(fault)
             if (rows := (age >= 0) & (age < fault.seconds)).any():
                 before = past.take((past.times < fault.start) & (past.times >= fault.start - _HISTORY_S))
                 values[rows] = _Strike(
-                    fault, self._captured.setdefault(fault, before), age[rows], values[rows]
+                    fault, self._channels, self._captured.setdefault(fault, before), age[rows], values[rows]
                 ).apply()
+        angles = [column for column, channel in enumerate(self._channels) if channel.role == "angle"]
+        turned = values[:, angles] + turn_deg[:, None]
+        values[:, angles] = turned - 360 * np.round(turned / 360)
         return replace(frame, values=values)
+
+
+def _sag(fault: Fault, age: Floats | float) -> tuple[Floats, Floats]:
+    """What a trip does to the whole grid's frequency in hertz, and so to every angle in degrees."""
+    depth_hz, recovery_s = fault.magnitude / 4, max(3.0, fault.seconds / 5)
+    slow, quick = np.exp(-np.asarray(age) / recovery_s), np.exp(-np.asarray(age) / 2)
+    return -depth_hz * (slow - quick), -depth_hz * 360 * (recovery_s * (1 - slow) - 2 * (1 - quick))
+
+
+def _lasting_turn_deg(fault: Fault) -> float:
+    return float(_sag(fault, fault.seconds)[1]) if fault.kind == "trip" else 0.0
 
 
 class _Strike:
     """One fault on some records. `before` holds the healthy records that led up to it."""
 
-    def __init__(self, fault: Fault, before: Frame, age: Floats, values: Floats) -> None:
+    def __init__(
+        self, fault: Fault, channels: list[Channel], before: Frame, age: Floats, values: Floats
+    ) -> None:
         self.fault, self.before, self.age, self.values = fault, before, age[:, None], values
-        self.size = USUAL[fault.kind][0] if fault.size is None else fault.size
-        channels = channel_roles(before.layout.channels, before.values)
+        self.size = fault.magnitude
         roles, quantities = np.array([it.role for it in channels]), np.array([it.quantity for it in channels])
         self.own = np.array([it.pmu == fault.pmu for it in channels]) & ~np.isin(
             roles, ("status", "identifier")
@@ -109,7 +135,6 @@ class _Strike:
                 values[:, own] = np.nan
             case "switching":
                 values *= 1 + size * self.nearness * (self.voltage + 4 * self.current)
-        values[:, self.angle] -= 360 * np.round(values[:, self.angle] / 360)
         return values
 
     def _trip(self) -> None:
@@ -118,13 +143,12 @@ class _Strike:
         restored = np.clip((self.fault.seconds - age) / (self.fault.seconds / 3), 0, 1)
         ringing = np.exp(-age / 2.5) * np.cos(2 * np.pi * 0.7 * age)
         step = restored * (1 - 0.6 * ringing)
-        sag_hz = -0.25 * size * (np.exp(-age / 15) - np.exp(-age / 2))
-        sag_deg = -0.25 * size * 360 * (15 * (1 - np.exp(-age / 15)) - 2 * (1 - np.exp(-age / 2)))
+        sag_hz, sag_deg = _sag(self.fault, age)
         swing = np.exp(-age / 2.5) * np.sin(2 * np.pi * 0.7 * age)
         self.values *= 1 - size * near * step * (self.current + 0.03 * self.voltage)
         self.values += self.frequency * (sag_hz - 0.07 * size * near * swing)
         self.values += self.rocof * (-0.3 * size * near * ringing)
-        self.values += self.angle * (sag_deg * restored - 10 * size * near * step)
+        self.values += self.angle * (sag_deg - 10 * size * near * step)
 
     def _oscillate(self) -> None:
         """Each channel swings by `size` times what the strongest ambient mode moves it at the struck PMU."""

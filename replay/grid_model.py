@@ -37,7 +37,7 @@ def varied_sources(seeds: range) -> Iterator[Frame]:
         if seed % 4 == 1:
             kept = np.char.endswith(names, random.choice(["freq", "v_mag", "i_mag", "mag"]))
         elif seed % 4 == 2:
-            kept = np.char.endswith(names, "mag") | np.char.endswith(names, "rocof")
+            kept = np.char.endswith(names, "v_mag") | np.char.endswith(names, "rocof")
             named = np.arange(len(names)) < random.choice([0, 6])
             names = np.where(named, names, [f"sensor {number}" for number in range(len(names))])
         else:

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from stream_ad.cli.options import check_output, files_argument, settings_option
-from stream_ad.detect.settings import DetectorSettings, RoleSettings
+from stream_ad.detect.settings import RoleSettings
 from stream_ad.errors import UserError
 from stream_ad.model.settings import TrainSettings
 from stream_ad.telemetry.read_settings import ReadSettings
@@ -46,6 +46,7 @@ def train(
     from stream_ad.model.bundle import save_bundle
     from stream_ad.telemetry.files import read_files
 
+    console = Console(stderr=True)
     check_output(output, files)
     frames = [
         it.frame if it.anomalous is None else it.frame.take(~it.anomalous)
@@ -53,12 +54,12 @@ def train(
     ]
     if not (rows := sum(map(len, frames))):
         raise UserError("every row is labelled anomalous: give normal data, or remove the label column")
-    with Progress(console=Console(stderr=True)) as bar:
+    with Progress(console=console, disable=not console.is_terminal) as bar:
         task = bar.add_task(f"Training on {rows:,} rows", total=None)
         state = train_bundle(
             list(filter(len, frames)),
             window,
-            DetectorSettings(roles=naming.roles),
+            naming,
             training,
             lambda done, total: bar.update(task, completed=done, total=total),
         )

@@ -13,7 +13,7 @@ from stream_ad.features.tape import KEPT, LOUDNESS, SCORE
 from stream_ad.features.tracks import STEP
 from stream_ad.features.watch import CALM, LOUD
 from stream_ad.features.windows import END, SEEN, START
-from stream_ad.records import Episode, Kind, episode_id
+from stream_ad.records import Episode, Floats, Kind, episode_id
 
 MOST_OPEN = 8
 LEAD_IN = 24  # windows of evidence before the onset
@@ -39,6 +39,15 @@ class OpenAlert(Struct):
     first_heard: Oscillation | None = None
     traced: list[int] = []
     traced_until: int = 0
+
+    def is_outdone(self, now: Floats, window: int, jolted: bool, joined: list[int]) -> bool:
+        """Whether what is happening now is a new event, and not more of this one."""
+        if window - self.grown > GROWTH:
+            return jolted or bool(joined)
+        struck = int(np.argmax(now[:, STEP]))
+        return jolted and bool(
+            now[struck, STEP] > 8 * self.peaks[struck, STEP] or struck not in self.channels
+        )
 
     def hear(self, wave: Oscillation | None) -> None:
         """After a jolt, a wave counts once it has kept its frequency and its size for some time."""
@@ -72,9 +81,11 @@ class Alerts(Struct):
         joined = [int(channel) for channel in np.flatnonzero(tracks["held"]) if channel not in owned]
         newest = self.open[-1] if self.open else None
         if newest is None:
-            if score >= limit and now.max() >= LOUD:
-                self._begin(extractor, np.flatnonzero(now.max(axis=1) >= LOUD).tolist(), limit, context)
-        elif len(self.open) < MOST_OPEN and (watch["jolted"] or (joined and window - newest.grown > GROWTH)):
+            if score >= limit and now.max() >= watch["gate"]:
+                self._begin(
+                    extractor, np.flatnonzero(now.max(axis=1) >= watch["gate"]).tolist(), limit, context
+                )
+        elif len(self.open) < MOST_OPEN and newest.is_outdone(now, window, bool(watch["jolted"]), joined):
             self._begin(
                 extractor, sorted({*joined, *np.flatnonzero(now[:, STEP] >= LOUD).tolist()}), limit, context
             )
@@ -83,7 +94,7 @@ class Alerts(Struct):
             mine = np.ones(len(tracks), bool)
             mine[list(owned - set(newest.channels))] = False
             newest.peaks[mine] = np.maximum(newest.peaks[mine], peaks[mine])
-            if joined:
+            if joined or watch["jolted"]:
                 newest.channels, newest.grown = newest.channels + joined, window
         peaks[:] = 0
         for alert in list(self.open):
@@ -163,7 +174,7 @@ class Alerts(Struct):
             (kind, names[0]) != (old.kind, *old.channels[:1])
             or abs((frequency_hz or 0) - (old.frequency_hz or 0)) > 0.015
             or alert.score / alert.limit > 1.5 * old.severity
-            or (alert.sent < alert.grown == window - 4 and names != old.channels)
+            or alert.sent < alert.grown <= window - 4
             or window - alert.sent >= (max(8, alert.sent - alert.onset) if age <= TRACED else HEARTBEAT)
         )
         alert.episode = replace(old, kind=kind, channels=names, summary=summary, frequency_hz=frequency_hz)

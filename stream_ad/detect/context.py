@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.model.bundle import Bundle
-from stream_ad.records import Episode, Floats, Singles
+from stream_ad.records import Episode, Flags, Floats, Singles
 
 # A source's work yields feature vectors and is sent their scores, so that all sources share each batch.
 Work = Generator[Singles, Floats, None]
@@ -21,12 +21,7 @@ class Scored(NamedTuple):
     places: Floats  # that record's number among the source's, from 0
     score: Floats
     threshold: Floats
-    alert: bool
-
-    def part(self, windows: slice, alert: bool) -> "Scored":
-        arrays = (self.times, self.places, self.score, self.threshold)
-        times, places, score, threshold = (array[windows] for array in arrays)
-        return Scored(self.source, times, places, score, threshold, alert)
+    alert: Flags
 
 
 @dataclass

@@ -31,6 +31,8 @@ def responsibility(extractor: Extractor, peaks: Floats) -> Floats:
     own, pmus = np.sqrt((peaks**2).sum(axis=1) + peaks[:, PEER] ** 2), extractor.windower.signals["pmu"]
     # A difference between two PMUs shows in both. The one whose other channels moved too has caused it.
     company = np.bincount(pmus, np.log1p(own)) / np.bincount(pmus)
+    # A lone angle mostly repeats what the frequency says, and says it less plainly.
+    own[extractor.windower.signals["form"] == LONE_ANGLE] /= 3
     return own * (1 + company[pmus]) ** 0.5  # type: ignore[no-any-return]
 
 
@@ -88,7 +90,9 @@ def movement(extractor: Extractor, channel: int, peaks: Floats, change: float) -
     """What a channel did, as the predicate of a sentence."""
     if max(peaks[ROUGH], peaks[TONE]) > 1.5 * peaks[[STEP, SHIFT, LEVEL, PEER]].max():
         return "swung far more than usual"
-    return f"{'rose' if change > 0 else 'fell'} by {amount(extractor, channel, change, extractor.tracks['mid'][channel])}"
+    turning = extractor.windower.signals["form"][channel] == LONE_ANGLE
+    verb = ("turned slower", "turned faster") if turning else ("fell", "rose")
+    return f"{verb[change > 0]} by {amount(extractor, channel, change, extractor.tracks['mid'][channel])}"
 
 
 def numbers(values: np.ndarray) -> list[float | None]:

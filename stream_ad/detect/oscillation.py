@@ -16,7 +16,7 @@ _PADDED = 2048
 _LEAST_CYCLES = 2.0
 _LEAST_EXCESS = 2.5
 _RING_DOWN = 6  # windows after a jolt that are left out
-_LEAST_SUSTAIN = 0.75  # amplitude of the second half over that of the first
+_LEAST_SUSTAIN = 0.75  # amplitude of the last part over that of the largest
 
 
 class Oscillation(NamedTuple):
@@ -37,7 +37,7 @@ def _amplitudes(samples: Floats) -> Floats:
 
 
 def _sustained_peak(samples: Floats, usual: Floats) -> tuple[int, float, float] | None:
-    """The bin, amplitude and excess that stand highest over `usual`, if both halves of `samples` carry them."""
+    """The bin, amplitude and excess that stand highest over `usual`, if all parts of `samples` carry them."""
     amplitudes = _amplitudes(samples)
     lobe = _PADDED // len(samples)
     lowest = round(_LEAST_CYCLES * lobe)
@@ -46,11 +46,11 @@ def _sustained_peak(samples: Floats, usual: Floats) -> tuple[int, float, float] 
     peak = first + int(np.argmax(amplitudes[first : near + lobe]))
     if peak < lowest or peak in (first, near + lobe - 1) or amplitudes[peak] < _LEAST_EXCESS * usual[peak]:
         return None
-    early, late = (_amplitudes(half)[peak] for half in np.array_split(samples, 2))
-    steady = (
-        _LEAST_SUSTAIN * early <= late <= 4 * early and 0.7 < amplitudes[peak] / ((early + late) / 2) < 1.4
-    )
-    return (peak, float(amplitudes[peak]), float(amplitudes[peak] / usual[peak])) if steady else None
+    parts = [_amplitudes(part)[peak] for part in np.array_split(samples, 3 if peak >= 4 * lobe else 2)]
+    lasting = parts[-1] >= _LEAST_SUSTAIN * max(parts) and parts[0] >= 0.4 * parts[-1]
+    if lasting and 0.7 < amplitudes[peak] / np.mean(parts) < 1.4:
+        return peak, float(amplitudes[peak]), float(amplitudes[peak] / usual[peak])
+    return None
 
 
 def _unfold(frequency_hz: float, extractor: Extractor, channel: int) -> float:

@@ -12,9 +12,10 @@ from stream_ad.detect.context import Context, Scored
 from stream_ad.detect.source import Countdown, Source, joined
 from stream_ad.model.rows import RowModel, RowModelState
 from stream_ad.model.settings import TrainSettings
-from stream_ad.records import Episode, Floats, Frame, Layout, Priority, State, Trace, episode_id
+from stream_ad.records import Episode, Frame, Layout, Priority, State, Trace, episode_id
 
 SPAN = 16  # rows; the best candidate among them goes to the desk
+HEARTBEAT = 64 * SPAN
 LEAST_BASELINE = 20
 MOST_BASELINE = 100_000
 
@@ -28,11 +29,17 @@ class Mark(Struct):
 
 
 class Alarm(Struct):
-    """A run of rows above the alert limit."""
+    """Rows above the alert limit, with no calm span between them."""
 
     first: Mark
     peak: Mark
-    end: float
+    end: float  # the time and the number of the last
+    last: int
+    rows: int = 1
+
+    @classmethod
+    def of(cls, mark: Mark) -> "Alarm":
+        return cls(mark, mark, float(mark.row.times[0]), mark.number)
 
 
 class _Draft(NamedTuple):
@@ -65,7 +72,7 @@ class Rows(Source, tag="rows", kw_only=True, dict=True):
             if len(frame) and (model := self.model(context)):
                 drafts = self._judge(joined([frame], model.layout), model, context)
         if final and self.best:
-            drafts.append(_Draft("review", "closed", Alarm(self.best, self.best, self.best.row.times[0])))
+            drafts.append(_Draft("review", "closed", Alarm.of(self.best)))
         if final and self.alarm:
             drafts.append(_Draft("alert", "open", self.alarm))
         if drafts and (model := self.model(context)):
@@ -105,39 +112,43 @@ class Rows(Source, tag="rows", kw_only=True, dict=True):
         context.counts["windows"] += len(frame)
         context.counts["candidates"] += int(candidates.sum())
         first_number, drafts = self.records - len(frame), []
-        scored = Scored(
-            self.name, frame.times, np.arange(first_number, self.records, dtype=float), scores, cuts, False
-        )
+        places = np.arange(first_number, self.records, dtype=float)
+        context.output.scored.append(Scored(self.name, frame.times, places, scores, cuts, alerts))
 
-        def highest(rows: slice, among: Floats, rival: Mark | None) -> Mark | None:
-            row = rows.start + int(np.argmax(among[rows]))
-            if among[row] <= (rival.score if rival else -np.inf):
-                return rival
-            return Mark(frame.take(np.array([row])), first_number + row, float(among[row]))
-
-        edges = [0, *(np.flatnonzero(np.diff(alerts)) + 1).tolist(), len(frame)]
-        for rows in map(slice, edges, edges[1:]):
-            alert = bool(alerts[rows.start])
-            context.output.scored.append(scored.part(rows, alert))
-            if alert:
-                if self.alarm is None:
-                    first = highest(slice(rows.start, rows.start + 1), scores, None)
-                    assert first
-                    self.alarm = Alarm(first, first, float(first.row.times[0]))
-                    drafts.append(_Draft("alert", "open", self.alarm))
-                peak = highest(rows, scores, self.alarm.peak)
-                self.alarm = replace(self.alarm, peak=peak, end=float(frame.times[rows.stop - 1]))
-            elif self.alarm:
-                drafts.append(_Draft("alert", "closed", self.alarm))
-                self.alarm = None
+        def mark(row: int) -> Mark:
+            return Mark(frame.take(np.array([row])), first_number + row, float(scores[row]))
 
         eligible = np.where(candidates & ~alerts, scores, -np.inf)
         for stop in range(SPAN - first_number % SPAN, len(frame) + SPAN, SPAN):
-            self.best = highest(slice(max(0, stop - SPAN), stop), eligible, self.best)
-            if self.best and stop <= len(frame):
-                drafts.append(_Draft("review", "closed", Alarm(self.best, self.best, self.best.row.times[0])))
-                self.best = None
+            start = max(0, stop - SPAN)
+            if len(above := start + np.flatnonzero(alerts[start:stop])):
+                if self.alarm is None:
+                    self.alarm = Alarm.of(mark(above[0]))
+                    drafts.append(_Draft("alert", "open", self.alarm))
+                peak = above[np.argmax(scores[above])]
+                self.alarm = replace(
+                    self.alarm,
+                    peak=mark(peak) if scores[peak] > self.alarm.peak.score else self.alarm.peak,
+                    end=float(frame.times[above[-1]]),
+                    last=first_number + int(above[-1]),
+                    rows=self.alarm.rows + int((first_number + above > self.alarm.last).sum()),
+                )
+            best = start + int(np.argmax(eligible[start:stop]))
+            if eligible[best] > (self.best.score if self.best else -np.inf):
+                self.best = mark(best)
+            if stop <= len(frame):
+                drafts += self._end_span(first_number + stop)
         self.time, self.score, self.threshold = float(frame.times[-1]), float(scores[-1]), float(cuts[-1])
+        return drafts
+
+    def _end_span(self, records: int) -> list[_Draft]:
+        drafts = [_Draft("review", "closed", Alarm.of(self.best))] if self.best else []
+        self.best = None
+        if self.alarm and self.alarm.last < records - SPAN:
+            drafts.append(_Draft("alert", "closed", self.alarm))
+            self.alarm = None
+        elif self.alarm and records % HEARTBEAT == 0:
+            drafts.append(_Draft("alert", "open", self.alarm))
         return drafts
 
 
@@ -167,11 +178,11 @@ def _episodes(drafts: list[_Draft], model: RowModel, context: Context) -> list[E
             for it in ranked[: explain.TRACED_CHANNELS]
             if it < len(model.layout.channels)
         ]
-        records = "a record" if alarm.end == start else "a run of records"
+        records = "a record" if alarm.rows == 1 else f"{alarm.rows:,} records"
         episodes.append(
             Episode(
                 id=episode_id(rows.source, start, f"row {alarm.first.number}"),
-                revision=int(priority == "alert" and (state == "closed" or alarm.end != start)),
+                revision=alarm.rows - (state == "open") if priority == "alert" else 0,
                 source=rows.source,
                 priority=priority,
                 kind="unexplained",

@@ -151,7 +151,8 @@ class Series(Source, tag="series", kw_only=True):
         self.baseline = Countdown()
         jolts = np.flatnonzero(vectors[:, STEP :: len(FEATURES)].max(axis=1) >= STRIKING)
         self.disturbed_s = float(jolts[0] * self.extractor.shape.window_s) if len(jolts) else None
-        scores = yield vectors[-HISTORY // 2 :]
+        healthy = vectors[vectors.max(axis=1) < STRIKING]
+        scores = yield (healthy if len(healthy) >= SEQUENCE else vectors)[-HISTORY // 2 :]
         self.limit = round(max(1.0, BASELINE_MARGIN * float(np.quantile(scores, 0.98))), 4)
         self.cut.cuts(scores, 0.5)
         self.alerts.clear_from = int(self.extractor.watch["windows"][0]) + 1
@@ -188,14 +189,10 @@ class Series(Source, tag="series", kw_only=True):
             self.alerts.open[-1].score = max(self.alerts.open[-1].score, float(scores.max()))
         if stopped:
             self.alerts.inspect(extractor, self.limit, context)
-        scored = Scored(self.name, marks[:, END].copy(), marks[:, PLACE].copy(), scores, cuts, alerting)
-        if alerting == bool(self.alerts.open):
-            context.output.scored.append(scored)
-        else:
-            context.output.scored += [
-                scored.part(slice(-1), alerting),
-                scored.part(slice(-1, None), not alerting),
-            ]
+        alert = np.full(taken, alerting)
+        alert[-1] = bool(self.alerts.open)
+        times, places = marks[:, END].copy(), marks[:, PLACE].copy()
+        context.output.scored.append(Scored(self.name, times, places, scores, cuts, alert))
 
     def _end_span(self, end: int, length: int, context: Context) -> None:
         assert self.extractor

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from stream_ad.detect.detector import Detector
-from stream_ad.detect.settings import DetectorSettings
+from stream_ad.detect.settings import DetectorSettings, RoleSettings
 from stream_ad.detect.source import joined
 from stream_ad.errors import UserError
 from stream_ad.features.tracks import VECTOR_SIZE
@@ -47,7 +47,7 @@ def healthy_sequences(
 def train_bundle(
     frames: list[Frame],
     window_records: int | None,
-    detector: DetectorSettings,
+    naming: RoleSettings,
     settings: TrainSettings,
     progress: Callable[[int, int], None] | None = None,
 ) -> BundleState:
@@ -70,8 +70,10 @@ def train_bundle(
     layouts = list(dict.fromkeys(frame.layout for frame in series))
     blank = Bundle("", lambda sequences: np.zeros(len(sequences)), window_records, layouts)
 
+    detector = DetectorSettings(naming.roles, baseline=Span(rows=2**62))
+
     def baselines(bundle: Bundle) -> dict[str, bytes]:
-        learner = Detector(replace(detector, baseline=Span(rows=2**62)), bundle)
+        learner = Detector(detector, bundle)
         _run(learner, series)
         return learner.trained_sources()
 

@@ -10,9 +10,11 @@ from stream_ad.features.tracks import (
     ANGLE,
     FEATURES,
     FLOW,
+    LEVEL,
     OTHER,
     PEER,
     ROUGH,
+    SHIFT,
     SMOOTH,
     SPREAD,
     TONE,
@@ -40,11 +42,16 @@ def _spread(values: Floats) -> Floats:
 
 
 def _wander(means: Floats) -> Floats:
-    """From how much more a channel's averages vary than its noise would make them."""
+    """From how much more a channel's averages vary than its noise would make them. A cycle is no walk."""
+
+    def variance_of_averages(block: int) -> Floats:
+        blocks = means[: len(means) // block * block].reshape(-1, block, means.shape[1])
+        return np.nanvar(np.nanmean(blocks, axis=1), axis=0)
+
     block = int(min(SMOOTH, len(means) // 4))
-    averages = np.nanmean(means[: len(means) // block * block].reshape(-1, block, means.shape[1]), axis=1)
-    excess = np.nanvar(averages, axis=0) / (np.nanmean(np.diff(means, axis=0) ** 2, axis=0) / 2 / block)
-    return np.clip(np.nan_to_num(np.log(excess / 12) / np.log(10)), 0, 1)
+    excess = variance_of_averages(block) / (np.nanmean(np.diff(means, axis=0) ** 2, axis=0) / 2 / block)
+    lasting = variance_of_averages(max(1, len(means) // 8)) / np.nanvar(means, axis=0)
+    return np.clip(np.nan_to_num(np.minimum(np.log10(excess / 12), (lasting - 0.1) / 0.3)), 0, 1)
 
 
 def _set_floors(tracks: Table, means: Floats, pmus: Ints) -> None:
@@ -88,8 +95,7 @@ def _choose_peers(tracks: Table, noise: Floats, pmus: Ints) -> None:
 def _fit_mixing(tracks: Table, means: Floats) -> Floats:
     """Channels of unknown physics have no peers, so each is set against its regression on the rest."""
     spread = np.nan_to_num(np.nanstd(means, axis=0))
-    settled = (tracks["wander"] < 0.5) | (len(means) >= SPREAD)
-    chosen = np.flatnonzero((tracks["group"] == OTHER) & settled & (spread > 0))
+    chosen = np.flatnonzero((tracks["group"] == OTHER) & (tracks["wander"] < 0.5) & (spread > 0))
     values = means[:, chosen][np.isfinite(means[:, chosen]).all(axis=1)]
     if not 2 <= len(chosen) <= min(MOST_MIXED, len(values) / 20):
         return np.zeros((0, 0))
@@ -156,9 +162,22 @@ def fit_baseline(tracks: Table, pmus: Ints, summaries: Floats, fast: bool) -> tu
         raw = np.zeros((len(summaries), len(tracks), len(FEATURES)))
         _rehearse(tracks, mixing, summaries, raw)
         raw[np.isnan(summaries[:, MEAN])] = np.nan
-        tracks["variance"] = _spread(raw) ** 2
+        # Grid channels have floors to cover their tails, so a trip in the baseline need not blind them.
+        most = np.where(
+            tracks["group"][:, None] == OTHER, np.inf, 10 * _MAD_TO_SIGMA * _quantile(np.abs(raw), 0.5)
+        )
+        most[:, ROUGH] = np.inf
+        tracks["variance"] = np.fmin(_spread(raw), most) ** 2
     tracks["variance"][:, ROUGH] *= 2  # it is cut off at zero
     _rescale_all(tracks)
+    # Wherever the baseline left a channel is normal.
+    for usual, now, feature in (
+        ("mid", "fast", SHIFT),
+        ("slow", "smooth", LEVEL),
+        ("usually_apart", "apart", PEER),
+    ):
+        reach = 3 * tracks["scale"][:, feature] / (tracks["unit"] * tracks["gain"] if feature == PEER else 1)
+        tracks[usual] = np.clip(tracks[usual], tracks[now] - reach, tracks[now] + reach)
     scaled = np.nan_to_num(raw / tracks["scale"])
     scaled[:, :, TONE] = 0
     return mixing, scaled

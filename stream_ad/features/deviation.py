@@ -24,8 +24,9 @@ from stream_ad.features.tracks import (
 from stream_ad.features.windows import MEAN, ROUGHNESS, SHARE
 from stream_ad.records import Floats
 
-# How many windows one independent look at each feature takes, on a wandering channel.
-_PERSISTENCE = (2.0, MID / 2, SLOW, NEIGHBOURLY / 6, FAST)
+# How many windows one independent look at each feature takes, and how many more on a wandering channel.
+_PERSISTENCE = (FAST, 2 * FAST, 4 * SMOOTH, 4 * FAST, 2 * FAST)
+_WANDERING_PERSISTENCE = (2.0, MID, SLOW, NEIGHBOURLY / 8, FAST)
 
 
 @compiled
@@ -58,7 +59,7 @@ def rescale(track: Row) -> None:
     """A feature's scale is its spread, widened while that rests on few looks, and never under its floor."""
     level = max(abs(track.slow), track.least_level) if track.relative else 1.0
     for feature in range(TONE):
-        looks = track.learnt / (FAST + track.wander * _PERSISTENCE[feature])
+        looks = track.learnt / (_PERSISTENCE[feature] + track.wander * _WANDERING_PERSISTENCE[feature])
         spread = math.sqrt(track.variance[feature] * (1.0 + 3.0 / max(looks, 0.1)))
         track.scale[feature] = max(spread, track.floor[feature] * level)
     track.scale[ROUGH] = max(track.scale[ROUGH], 0.4 * track.usually_rough)

@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from stream_ad.features import tone
 from stream_ad.features.baseline import LEAST_WINDOWS, fit_baseline
+from stream_ad.features.clock import WINDOW_S
 from stream_ad.features.signals import RESCALED, is_measured, wire_signals
 from stream_ad.features.tape import Tape
 from stream_ad.features.tracks import FEATURES, GROUPS, MID, create_tracks
-from stream_ad.features.watch import WATCH, watch_windows
+from stream_ad.features.watch import LOUD, WATCH, watch_windows
 from stream_ad.features.windows import DOUBT, MEAN, SHARE, Shape, Windower, Windows
 from stream_ad.records import Singles
 from stream_ad.telemetry.roles import Channel
@@ -37,7 +38,8 @@ class Extractor(Struct):
         measured = list(filter(is_measured, channels))
         watch = np.zeros(1, WATCH)
         watch["listens"] = shape.sample_s <= 0.5
-        watch["calm_windows"] = 2 if shape.records == 1 else 4
+        # Noise gets fewer chances to be loud in a slow source.
+        watch["gate"] = LOUD - min(1.0, max(0.0, math.log10(shape.window_s / WINDOW_S) / 3))
         watch["lost_windows"] = max(LOST_WINDOWS, math.ceil(LOST_S / shape.window_s - 1e-6))
         return cls(
             measured,

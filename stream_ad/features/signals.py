@@ -30,6 +30,7 @@ SIGNAL = np.dtype(
         ("guessed_radians", "i4"),
         ("to_degrees", "f8"),
         ("reading", "f8"),
+        ("last_usable", "f8"),
         ("value", "f8"),
         ("previous", "f8"),  # of an angle: its last signal, or its last value if it is a lone one
         ("repeats", "i4"),
@@ -115,10 +116,10 @@ def _read(signal: Row, record: Floats) -> None:
         doubt = MISSING
     if doubt < MISSING:
         frozen = signal.repeats > max(signal.can_freeze, 8 * signal.longest_repeat)
-        if reading != signal.reading:
+        if reading != signal.last_usable:
             if not frozen:
                 signal.longest_repeat = max(signal.longest_repeat, signal.repeats)
-            signal.repeats = 0
+            signal.repeats, signal.last_usable = 0, reading
             signal.moves = min(signal.moves + 1, LIVELY_MOVES)
         else:
             signal.repeats = min(signal.repeats + 1, 1 << 26)

@@ -21,6 +21,7 @@ from stream_ad.records import Floats, Singles
 # when it is STRIKING and leaves it when it is back under CALM.
 CALM, LOUD, STRIKING = 3.5, 6.0, 8.0
 LARGEST = 1e4
+CALM_WINDOWS = 4
 LESSON = 64  # windows
 SETTLING = 8  # windows after an episode begins in which any jolt is part of it
 _FEATURES = len(FEATURES)
@@ -36,11 +37,10 @@ WATCH = np.dtype(
             "inspect_at",
             "last_begun",
             "jolted",  # the last window began a new event
-            "calm_windows",  # to leave an episode
             "lost_windows",  # to count as lost
         )
     ]
-    + [("completeness", "f8"), ("unrest", "f8")]  # unrest: the largest recent step, fading
+    + [("completeness", "f8"), ("gate", "f8"), ("unrest", "f8")]  # unrest: the largest recent step, fading
 )
 
 
@@ -99,7 +99,7 @@ def _scale(track: Row, raw: Floats, scaled: Floats, peak: Floats, vector: Single
 
 
 @compiled
-def _hold(watch: Row, track: Row, loudness: float) -> bool:
+def _hold(track: Row, loudness: float) -> bool:
     """Whether the channel has just joined or left the open episodes."""
     if not track.held:
         track.held, track.calm, track.loudest = loudness >= STRIKING, 0, 0.0
@@ -109,7 +109,7 @@ def _hold(watch: Row, track: Row, loudness: float) -> bool:
     track.loudest = max(track.loudest, loudness)
     back = loudness < min(STRIKING - 1, max(CALM, track.loudest / 6))
     track.calm = 0 if not back else track.calm + (not track.missed)
-    if track.calm >= watch.calm_windows:
+    if track.calm >= CALM_WINDOWS:
         track.held, track.mid, track.loudest, track.slack = 0, track.fast, 0.0, loudness / 2
     return not track.held
 
@@ -140,7 +140,7 @@ def _judge(
         if not track.held or track.away > away:
             jolt = max(jolt, scaled[channel, STEP])
         if watch.alerting:
-            stop |= _hold(watch, track, loudness)
+            stop |= _hold(track, loudness)
     for channel in range(len(tracks)):
         track = tracks[channel]
         if not track.missed and not track.held:
@@ -155,7 +155,7 @@ def _judge(
     watch.unrest = max(0.95 * watch.unrest, steps)
     if watch.alerting:
         return bool(stop or watch.jolted or watch.windows >= watch.inspect_at)
-    return loudest >= LOUD
+    return bool(loudest >= watch.gate)
 
 
 @compiled

@@ -41,8 +41,7 @@ class Pipeline:
             self.now = max(self.now, episode.raised, episode.end)
             items += self.desk.step([episode], self.now)
         for scored in output.scored:
-            if len(scored.times):
-                self.now = max(self.now, float(scored.times[-1]))
-                if self._keep_scores:
-                    self.scores.setdefault(scored.source, []).append(scored)
+            self.now = max(self.now, float(scored.times[-1]))
+            if self._keep_scores:
+                self.scores.setdefault(scored.source, []).append(scored)
         return items + (self.desk.step([], self.now) if output.scored else [])

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from stream_ad.detect.detector import Detector, Scored
+from stream_ad.detect.quality import duration
 from stream_ad.detect.settings import DEFAULT_BASELINE, DetectorSettings
 from stream_ad.errors import UserError
 from stream_ad.model.bundle import Bundle
@@ -83,9 +84,9 @@ def scan_frames(
         log.warning("%s ended before its baseline did, so nothing in it was scored", source)
     for source, seconds in pipeline.detector.disturbed_baselines().items():
         log.warning(
-            "%s: something happened about %.0f s into the baseline, which is taken as normal: "
+            "%s: something happened about %s into the baseline, which is taken as normal: "
             "pass a shorter --baseline to see it",
             source,
-            seconds,
+            duration(seconds),
         )
     return Findings(list(items.values()), pipeline.scores, pipeline.detector)

@@ -37,7 +37,7 @@ def by_row(windows: Sequence[Scored], records: int) -> RowScores:
     return RowScores(
         np.concatenate([[np.nan], *(part.score for part in windows)])[last],
         np.concatenate([[np.nan], *(part.threshold for part in windows)])[last],
-        np.concatenate([[False], *(np.full(len(part.times), part.alert) for part in windows)])[last],
+        np.concatenate([[False], *(part.alert for part in windows)])[last],
     )
 
 

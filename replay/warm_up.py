@@ -1,0 +1,9 @@
+"""Compiles and caches the detector's loops, so that the first real command does not wait for that."""
+
+from replay.grid import recording
+from stream_ad.detect.detector import Detector
+from stream_ad.detect.settings import DetectorSettings
+from stream_ad.settings import Span
+
+if __name__ == "__main__":
+    Detector(DetectorSettings(baseline=Span(seconds=20))).step([recording("grid", 30, seed=0)], 0.0)
