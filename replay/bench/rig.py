@@ -40,7 +40,7 @@ def local_broker() -> Iterator[Any]:
 
 def wait_for(
     condition: Callable[[], T | None],
-    timeout_s: float = float(os.environ.get("WT", 120)),
+    timeout_s: float = 120,
     every_s: float = 0.1,
 ) -> T:
     deadline = time.monotonic() + timeout_s
