@@ -14,6 +14,7 @@ BENCHMARKS = {
     "tables": "replay.bench.tables:tables",
     "members": "replay.bench.tables:members",
     "discovery": "replay.bench.discovery:discovery",
+    "triage": "replay.bench.triage:triage",
     "speed": "replay.bench.speed:speed",
     "chaos": "replay.bench.chaos:chaos",
     "soak": "replay.bench.soak:soak",

@@ -15,6 +15,7 @@ COMMANDS = {
     "inspect": "stream_ad.cli.inspect:inspect",
     "train": "stream_ad.cli.train:train",
     "meta-set": "stream_ad.cli.meta_set:meta_set",
+    "train-policy": "stream_ad.cli.train_policy:train_policy",
     "run": "stream_ad.cli.run:run",
     "bridge": "stream_ad.cli.bridge:bridge",
     "queue": "stream_ad.cli.queue:queue",

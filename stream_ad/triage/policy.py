@@ -9,11 +9,12 @@ from msgspec import Struct
 from stream_ad.errors import UserError
 from stream_ad.packing import pack, unpack, write_atomically
 from stream_ad.records import Singles
+from stream_ad.triage.advisers import CONTEXT, Advisers
 from stream_ad.triage.features import Features, PublishedFeatures
 from stream_ad.triage.settings import Method
 
 FORMAT = 1
-FEATURES: dict[Method, type[Features]] = {"published": PublishedFeatures}
+FEATURES: dict[Method, type[Features]] = {"default": Advisers, "published": PublishedFeatures}
 
 Layer = tuple[np.ndarray, np.ndarray]  # weights (outputs, inputs) and biases (outputs,)
 
@@ -23,7 +24,13 @@ class Policy(Struct, frozen=True):
     layers: list[Layer]
 
     def preference(self, features: Singles) -> Singles:
-        """(..., features) to (...): the logit of asking about each row."""
+        """(rows, features) to (rows,): the logit of asking about each row."""
+        if self.method == "default":
+            # The context sets a positive weight for each piece of advice. A free network learns the
+            # training tables' quirks, and does worse than the published method on any other.
+            [(weights, biases)] = self.layers
+            trust = np.logaddexp(0, features[0, -CONTEXT:] @ weights.T + biases)
+            return features[:, :-CONTEXT] @ trust  # type: ignore[no-any-return]
         for weights, biases in self.layers[:-1]:
             features = np.tanh(features @ weights.T + biases)
         weights, biases = self.layers[-1]

@@ -11,7 +11,7 @@ from stream_ad.triage.policy import Policy
 from stream_ad.triage.pool import Pool
 from stream_ad.triage.ranking import rank
 
-COMPANION_LIFT = 1.5  # in a fleet, some noise always coincides
+COMPANION_LIFT = 2.0
 COMPANION_SHARE = 0.5
 MOST_COMPANIONS = 200
 
@@ -79,10 +79,15 @@ class Reviewer:
         """The same event as other sources saw it."""
         if not kinship.is_series(member):
             return []
-        with_it = (np.abs(rows["start"] - member.episode.start) <= kinship.together_s(member)) & ~gone
-        with_it &= (rows["lift"] >= COMPANION_LIFT) & (
+        apart_s, together_s = np.abs(rows["start"] - member.episode.start), kinship.together_s(member)
+        strong = (rows["lift"] >= COMPANION_LIFT) & (
             rows["score"] >= rows["score"][row] + np.log(COMPANION_SHARE)
         )
+        with_it = strong & (apart_s <= together_s) & ~gone
+        # In a fleet some noise always coincides, so there must be more of them than chance would give.
+        by_chance = np.count_nonzero(strong & (apart_s > together_s) & (apart_s <= 41 * together_s)) / 40
+        if np.count_nonzero(with_it) <= by_chance + 4 * by_chance**0.5:
+            return []
         found = np.flatnonzero(with_it)
         found = found[np.argsort(-rows["score"][found], kind="stable")[:MOST_COMPANIONS]]
         gone |= with_it

@@ -14,7 +14,7 @@ Method = Literal["default", "published"]
 class DeskSettings:
     budget: float = setting(6.0, "Reviews an hour. Alerts go out whatever the budget.", metavar="PER_HOUR")
     policy: str = setting(
-        "published",
+        "default",
         "What picks reviews: default, published (Meta-AAD), top-score, or a file from train-policy.",
         metavar="NAME|FILE",
     )
@@ -32,16 +32,23 @@ class PolicySettings:
     """The defaults are those of the Meta-AAD paper."""
 
     method: Method = setting("default", "The meta-features and the decision process to train on.")
-    steps: int = setting(200_000, "Decisions to learn from.")
+    steps: int | None = setting(None, "Decisions to learn from. [default: 10000; published: 200000]")
     gamma: float = setting(0.6, "Discount: 0 cares for the next answer alone, near 1 for the long run.")
     anomaly_reward: float = setting(1.0, "Reward for asking about an anomaly.")
     normal_reward: float = setting(-0.1, "Reward for asking about a normal row.")
     seed: int = setting(0, "The same seed and files give the same policy.")
+    score_column: str | None = setting(
+        None, "The column with your own detector's scores, high for unusual. [default: an Isolation Forest's]"
+    )
+
+    @property
+    def total_steps(self) -> int:
+        return self.steps or {"default": 10_000, "published": 200_000}[self.method]
 
     def __post_init__(self) -> None:
         if not 0 <= self.gamma <= 1:
             raise UserError("--gamma must lie between 0 and 1, such as 0.6")
         if not -math.inf < self.normal_reward < self.anomaly_reward < math.inf:
             raise UserError("--anomaly-reward must exceed --normal-reward, as in 1 and -0.1")
-        if self.steps < 1 or self.seed < 0:
+        if (self.steps is not None and self.steps < 1) or self.seed < 0:
             raise UserError("--steps must be at least 1, and --seed at least 0")

@@ -69,8 +69,8 @@ def test_a_moment_that_an_alert_covers_gets_no_review():
 
 def test_one_weak_event_on_forty_sources_is_one_review():
     queue = Queue()
-    queue.send(*(candidate(f"s{n}", 100 + n / 40, severity=0.9 - n / 200) for n in range(40)))
-    queue.send(candidate("noise", 100.5, severity=0.41))
+    queue.send(*(candidate(f"s{n}", 100 + n / 40, severity=0.99 - n / 250) for n in range(40)))
+    queue.send(candidate("noise", 100.5, severity=0.6))
     [item] = queue.flush()
     assert item.sources == [f"s{n}" for n in range(40)]
 
@@ -130,7 +130,7 @@ def test_odd_vectors_are_still_reviewed(vector):
     assert len(queue.flush()) == 2
 
 
-@pytest.mark.parametrize("policy", ["published"])
+@pytest.mark.parametrize("policy", ["default", "published"])
 @pytest.mark.parametrize("wrong_share", [0, 0.1])
 def test_verdicts_steer_reviews_from_loud_harmless_events_to_weak_attacks(policy, wrong_share):
     def attacks_found(policy):

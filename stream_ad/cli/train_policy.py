@@ -1,0 +1,36 @@
+"""`stream-ad train-policy`."""
+
+from pathlib import Path
+
+import click
+
+from stream_ad.cli.options import check_output, files_argument, settings_option
+from stream_ad.triage.settings import PolicySettings
+
+
+@click.command("train-policy")
+@files_argument
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="POLICY",
+    help="The file to write.",
+)
+@settings_option("training", PolicySettings)
+def train_policy(files: tuple[Path, ...], output: Path, training: PolicySettings) -> None:
+    """Train a review policy on CSV tables whose column `label` says anomaly or nominal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from stream_ad.triage import training as trainer
+    from stream_ad.triage.discovery import read_labelled
+
+    check_output(output, files)
+    tables = [read_labelled(path, training.score_column) for path in files]
+    with Progress(console=Console(stderr=True)) as bar:
+        task = bar.add_task(f"Training on {len(tables)} tables", total=training.total_steps)
+        policy = trainer.train_policy(tables, training, lambda steps: bar.advance(task, steps))
+    policy.save(output)
+    click.echo(f"{output}: use it with --policy {output}")
