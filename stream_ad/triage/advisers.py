@@ -173,7 +173,7 @@ class Advisers:
         return advice
 
     def _relevant(self, rows: Ints, judged: Ints, anomalous: Flags) -> _View:
-        """Columns stretched by how well they set the anomalies apart, as plain distance hides the one that matters."""
+        """Columns stretched by how well they set anomalies apart: plain distance hides the telling one."""
         hits, misses, usual = (
             self._columns[judged[anomalous]],
             self._columns[judged[~anomalous]],

@@ -40,7 +40,7 @@ class Labelled:
 
 
 def read_labelled(path: Path, score_column: str | None = None) -> Labelled:
-    """A CSV file with a column `label`. Text columns are categories, and a missing value is its column's median."""
+    """A CSV file with a column `label`. Text columns are categories; a hole takes its column's median."""
     try:
         frame = pd.read_csv(path, dtype={"label": str}, low_memory=False)
     except (ValueError, EOFError) as error:

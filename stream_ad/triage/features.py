@@ -47,7 +47,7 @@ def squared_distances(a: Singles, b: Singles) -> Singles:
     squares: Singles = a @ (-2 * b.T)
     squares += np.einsum("ij,ij->i", a, a)[:, None]
     squares += np.einsum("ij,ij->i", b, b)
-    return squares.clip(0, out=squares)
+    return np.abs(squares, out=squares)  # rounding can leave a zero slightly negative
 
 
 def distance_blocks(a: Singles, b: Singles) -> Iterator[Singles]:

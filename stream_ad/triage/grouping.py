@@ -10,7 +10,7 @@ from stream_ad.triage.rows import code
 FLOOD_EVENTS = 10
 FLOOD_S = 600.0
 MOST_EPISODES = 10_000  # of one event
-MOST_GATHERED = 1_000  # after which a sequel or a flood goes on in a new item
+MOST_GATHERED = 500  # after which a sequel or a flood goes on in a new item
 MOST_HELD = 200
 HELD_EXHIBITS = 3
 

@@ -80,7 +80,7 @@ def optimise(
             later = critic(torch.from_numpy(np.array(afters)))[:, 0]
         advantages = torch.from_numpy(_advantages(rollout, values.numpy(), later.numpy(), gamma)).float()
         targets = values + advantages
-        # Where every action's reward is known, all of them count by their odds, and only the future is sampled.
+        # Where every action's reward is known, each counts by its odds, and only the future is sampled.
         known = rewards - (old.exp() * rewards).sum(1, keepdim=True)
         future = advantages - known.gather(1, actions[:, None])[:, 0]
         drawn = nn.functional.one_hot(actions, old.shape[1]) * (future - future.mean())[:, None]

@@ -16,7 +16,7 @@ Task = tuple[Features, Flags]
 
 
 class Stream:
-    """Meta-AAD, section III-B: the rows of a shuffled table pass by, and each is skipped (0) or asked about (1)."""
+    """Meta-AAD, section III-B: a shuffled table's rows pass by, each skipped (0) or asked about (1)."""
 
     LENGTH = 2000
     AHEAD = 8  # rows described at once, as nothing changes until one is asked about

@@ -7,10 +7,11 @@ from stream_ad.triage.features import Table, evenly, squared_distances
 from stream_ad.triage.memory import Memory
 from stream_ad.triage.policy import FEATURES, Policy
 
-PER_SCREEN = 96
-BACKGROUND = 256
-RECENT = 24  # verdicts of each class that steer the screens
-CONSULTED = 128  # verdicts in a decision; policies learn on episodes with about as many
+PER_SCREEN = 64
+BACKGROUND = 160
+RECENT = 16  # verdicts of each class that steer the screens
+BLOCK = 1024  # rows that stay in cache
+CONSULTED = 96  # verdicts in a decision; policies learn on episodes with about as many
 
 
 def _spread(vectors: Singles) -> Singles:
@@ -23,11 +24,12 @@ def screens(vectors: Singles, scores: Singles, memory: Memory) -> list[Singles]:
     centre, spread = vectors[evenly(len(vectors), BACKGROUND)].mean(0), _spread(vectors)
     anomalies = memory.vectors[memory.anomalous][-RECENT:]
     known = np.concatenate([anomalies, memory.vectors[~memory.anomalous][-RECENT:], [centre]])
-    squares = squared_distances((known - centre) / spread, (vectors - centre) / spread)
-    guesses = [scores, squares[len(anomalies) :].min(0)]
-    if len(anomalies):
-        guesses.append(guesses[1] / (squares[: len(anomalies)].min(0) + 1e-6))
-    return guesses
+    known, nearest = (known - centre) / spread, []
+    for first in range(0, len(vectors), BLOCK):
+        squares = squared_distances(known, (vectors[first : first + BLOCK] - centre) / spread)
+        nearest.append((squares[: len(anomalies)].min(0, initial=np.inf), squares[len(anomalies) :].min(0)))
+    to_anomalies, unexplained = np.concatenate(nearest, axis=1)
+    return [scores, unexplained, *([unexplained / (to_anomalies + 1e-6)] if len(anomalies) else [])]
 
 
 def _consulted(vectors: Singles, memory: Memory, spread: Singles) -> Ints:
