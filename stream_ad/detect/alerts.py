@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from stream_ad.detect import explain
 from stream_ad.detect.context import Context
 from stream_ad.detect.oscillation import Oscillation, find_oscillation
-from stream_ad.features import tone
 from stream_ad.features.extractor import Extractor
 from stream_ad.features.tape import KEPT, LOUDNESS, SCORE
 from stream_ad.features.tracks import STEP
@@ -37,6 +36,7 @@ class OpenAlert(Struct):
     jolted: bool = False  # it began with a step
     oscillation: Oscillation | None = None
     first_heard: Oscillation | None = None
+    alone: int = 0  # looks at which one PMU stood alone, less those at which others had moved too
     traced: list[int] = []
     traced_until: int = 0
 
@@ -168,6 +168,7 @@ class Alerts(Struct):
         change = explain.largest_change(extractor, ranked[0], since_onset)
         if names[:1] != old.channels[:1] or abs(change) > abs(alert.change):
             alert.change = change
+        alert.alone += {True: 1, False: -1, None: 0}[explain.stands_alone(extractor, ranked[0])]
         kind, summary = _account(alert, extractor, ranked[0])
         frequency_hz = alert.oscillation.frequency_hz if alert.oscillation else None
         news = (
@@ -230,10 +231,7 @@ def _account(alert: OpenAlert, extractor: Extractor, lead: int) -> tuple[Kind, s
         )
     did = f"{channel.name} {explain.movement(extractor, lead, alert.peaks[lead], alert.change)}"
     # One bad record is a glitch; a PMU must stay apart to be suspect.
-    lasting = (
-        extractor.tracks["last_abnormal"][lead] - alert.episode.start >= tone.EVERY * extractor.shape.window_s
-    )
-    if lasting and explain.stands_alone(extractor, alert.peaks, lead):
+    if alert.alone >= 2:
         return (
             "tampering",
             f"{source}: {did} while the other PMUs and the flows at {channel.pmu} saw nothing.",

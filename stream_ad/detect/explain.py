@@ -18,6 +18,7 @@ from stream_ad.records import Episode, Floats, ScoreTrace, Trace
 MOST_CHANNELS = 12
 TRACED_CHANNELS = 3
 SPACE = "grid"
+_SAME_EVENT = 20  # windows; a channel that has been held for longer belongs to an earlier event
 
 
 def rank(weights: Floats) -> list[int]:
@@ -36,17 +37,23 @@ def responsibility(extractor: Extractor, peaks: Floats) -> Floats:
     return own * (1 + company[pmus]) ** 0.5  # type: ignore[no-any-return]
 
 
-def stands_alone(extractor: Extractor, peaks: Floats, lead: int) -> bool:
-    """One PMU has left its neighbours, and nothing that a real event would have moved has moved."""
-    pmus, tracks = extractor.windower.signals["pmu"], extractor.tracks
+def stands_alone(extractor: Extractor, lead: int) -> bool | None:
+    """Whether one PMU has left its neighbours while nothing that a real event would move has moved.
+
+    None if the PMU is not far enough from anything to tell.
+    """
+    pmus, tracks, now = extractor.windower.signals["pmu"], extractor.tracks, extractor.features[0]
     own = pmus == pmus[lead]
     compared = own & (tracks["peers"] >= 0)
     if len(set(pmus[tracks["peers"] >= 0])) < 3 or not compared.any():
         return False
-    apart = peaks[compared, PEER].max()
-    moves = peaks[:, [STEP, SHIFT, LEVEL, PEER]].max(axis=1)
-    witnesses = ~own | ((tracks["group"] == FLOW) & (tracks["relative"] == 1))
-    return bool(apart >= LOUD and moves[witnesses].max() < max(LOUD, 0.25 * apart))
+    apart, moves = now[compared, PEER].max(), now[:, [SHIFT, LEVEL, PEER]].max(axis=1)
+    witnesses = (~own & (tracks["held"] <= tracks["held"][own].max() + _SAME_EVENT)) | (
+        own & (tracks["group"] == FLOW) & (tracks["relative"] == 1)
+    )
+    if moves[witnesses].max(initial=0) >= max(LOUD, 0.25 * apart):
+        return False
+    return True if apart >= CALM else None
 
 
 def is_unexplained(extractor: Extractor, lead: int) -> bool:

@@ -53,6 +53,12 @@ def _sustained_peak(samples: Floats, usual: Floats) -> tuple[int, float, float] 
     return None
 
 
+def _is_the_tone(extractor: Extractor, channel: int, peak: int, amplitude: float) -> bool:
+    """Not an ambient mode beside the tone that was heard, and not what is left of it."""
+    spectrum = extractor.spectra[channel, :, max(tone.FIRST_BIN, round(peak * tone.LENGTH / _PADDED) - 1)]
+    return bool(spectrum[tone.EVIDENCE] >= CALM and amplitude**2 >= 0.6 * spectrum[tone.NOW])
+
+
 def _unfold(frequency_hz: float, extractor: Extractor, channel: int) -> float:
     """Samples are coarser than records, so a fast wave shows as a slow one. The records' own turn tells which."""
     track, shape = extractor.tracks[channel], extractor.shape
@@ -91,7 +97,8 @@ def find_oscillation(extractor: Extractor, age: int, jolted: bool) -> Oscillatio
             else:
                 # With no usual spectrum to go by, the wave must make up most of the movement.
                 usual = np.full(_PADDED // 2 + 1, 0.4 * recent.std() + track["scale"][STEP])
-            if found := _sustained_peak(recent, usual):
+            found = _sustained_peak(recent, usual)
+            if found and (not listens or _is_the_tone(extractor, channel, *found[:2])):
                 frequency_hz = _unfold(found[0] / (_PADDED * shape.sample_s), extractor, channel)
                 waves.append(
                     Oscillation(

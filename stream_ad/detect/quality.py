@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stream_ad.detect.context import Context
 from stream_ad.detect.explain import MOST_CHANNELS, evidence
-from stream_ad.features.clock import Break
+from stream_ad.features.clock import STRAY_S, Break
 from stream_ad.features.extractor import LOST_S, LOST_WINDOWS, Extractor
 from stream_ad.features.signals import FLAGGED, FROZEN, MISSING, REJECTED, STUCK
 from stream_ad.features.tape import KEPT
@@ -74,13 +74,17 @@ def report_break(context: Context, source: str, pause: Break) -> None:
             f"the reporting rate changed to {1 / pause.step_s:.4g} records a second",
             pause.before,
         )
+    elif pause.cause == "stray":
+        way = "ahead" if length > 0 else "back"
+        summary, start = f"the clock jumped {duration(abs(length))} {way} for a moment", pause.before
     elif pause.cause == "jump":
         summary, start = f"the clock jumped back by {duration(-length)}", pause.after
     elif length >= longest_pause_s(pause.step_s):
-        summary, start = f"no records for {duration(length)}", pause.before
+        doubt = ", or the clock jumped ahead" * (length > STRAY_S)
+        summary, start = f"no records for {duration(length)}{doubt}", pause.before
     else:
         return
-    times = (start, pause.seen, pause.after)
+    times = (start, pause.seen, start if pause.cause == "stray" else pause.after)
     context.output.episodes.append(quality_episode(context, source, pause.cause, summary, times))
 
 

@@ -125,6 +125,10 @@ class Series(Source, tag="series", kw_only=True):
 
     def _break(self, pause: Break, context: Context) -> Work:
         assert self.extractor
+        if pause.cause == "stray":
+            if not self.shelved:
+                report_break(context, self.name, pause)
+            return
         yield from self._judge(self.extractor.windower.close(), context)
         seconds = abs(pause.after - pause.before) - pause.step_s if pause.cause == "gap" else 0.0
         excused = min(seconds, max(0.0, self.shelved.seconds))

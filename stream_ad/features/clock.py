@@ -13,6 +13,7 @@ from stream_ad.records import Floats
 WINDOW_S = 0.5
 STAT, NUMBER = -2, -1  # after a record's channels come its status word and its place in the input
 LATE_LIMIT_S = 10.0  # further back than this, a run of records means that the clock has moved
+STRAY_S = 3600.0  # no network delays a record this long
 RHYTHM_RECORDS = 32  # this many steps of one new length are a new reporting rate
 
 
@@ -25,9 +26,9 @@ class Run(NamedTuple):
 
 
 class Break(NamedTuple):
-    """What lies between two runs. No window spans it."""
+    """What lies between two runs. No window spans it, unless it is only a record with a stray stamp."""
 
-    cause: Literal["gap", "jump", "rate"]
+    cause: Literal["gap", "jump", "rate", "stray"]
     before: float
     after: float
     seen: float
@@ -73,6 +74,7 @@ class Clock(Struct):
     waiting: list[Record] = []  # behind a hole, in order of time
     overtaken: int = 0  # records that passed while the first of `waiting` stood still
     behind: list[Record] = []  # far in the past: late, unless more of the kind follow
+    last_stray: float = -np.inf
     odd_steps: list[float] = []  # stamps of the latest records in a row that broke the rhythm
 
     def push(
@@ -106,15 +108,21 @@ class Clock(Struct):
         if lead < -max(LATE_LIMIT_S, 3 * self.stamp_s):
             self._fall_behind(record, output)
             return
-        output.counts["late"] += len(self.behind) + (lead < 0)
+        for late in self.behind:
+            self._drop(late, record.time, output)
         self.behind = []
         if lead < 0:
+            self._drop(record, record.time, output)
             return
         self.newest = max(record.time, self.newest) if self.waiting else record.time
         insort(self.waiting, record, key=lambda it: it.time)
         patience = int(self.grace_s / self.step_s)
         while self.waiting and (len(self.waiting) > patience or self._continues(self.waiting[0])):
-            self._pass(self.waiting.pop(0), output)
+            first = self.waiting.pop(0)
+            if not self.last and self.waiting and self.waiting[0].time - first.time > STRAY_S:
+                self._drop(first, self.waiting[0].time, output)
+            else:
+                self._pass(first, output)
         self._drop_strays(patience, output)
 
     def _continues(self, record: Record) -> bool:
@@ -122,16 +130,22 @@ class Clock(Struct):
 
     def _drop_strays(self, patience: int, output: "_Output") -> None:
         """A stamp from the far future must not hold the buffer for ever."""
-        stray = (
+        far = (
             self.last
             and self.waiting
             and self.waiting[-1].time - self.last.time > LATE_LIMIT_S + self.grace_s
         )
-        self.overtaken = self.overtaken + 1 if stray else 0
+        self.overtaken = self.overtaken + 1 if far else 0
         if self.overtaken > 2 * patience:
-            self.waiting.pop()
+            stray = self.waiting.pop()
             self.newest = max(record.time for record in [*self.waiting, self.last] if record)
-            output.counts["late"] += 1
+            self._drop(stray, self.newest, output)
+
+    def _drop(self, record: Record, now: float, output: "_Output") -> None:
+        output.counts["late"] += 1
+        if abs(record.time - now) > STRAY_S and abs(now - self.last_stray) > 60:
+            self.last_stray = now
+            output.add(Break("stray", now, record.time, now, self.step_s))
 
     def _fall_behind(self, record: Record, output: "_Output") -> None:
         self.behind.append(record)

@@ -75,7 +75,7 @@ def _prominence(track: Row, spectrum: Singles, ratio: Singles) -> float:
             spectrum[EVIDENCE, index] = evidence
             # Plain noise fills dozens of bins, so some bin of it is always having a lucky streak.
             noise = 0.75 * math.sqrt(margin * _surroundings(spectrum[USUAL], index))
-            floor = max(noise, track.scale[TONE] * (1.0 + 3.0 / (index + 1)))
+            floor = max(noise, track.scale[TONE] * (1.0 + 6.0 / (index + 1) ** 2))
             best = max(best, min(evidence, math.sqrt(spectrum[NOW, index]) / floor))
     return best
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Literal, cast, get_args
 
 import numpy as np
@@ -72,16 +73,20 @@ _PHASE_LETTER = re.compile(r"[abcnry]")
 # These mean something only beside better evidence: F_PU1 is a pump's flow.
 _WEAK_WORDS: dict[str, Role] = {"f": "frequency", "p": "power", "q": "power", "s": "status"}
 
+_remembered = lru_cache(maxsize=16_384)  # a fleet's sources share their channel names
+
 
 def _words(name: str) -> list[re.Match[str]]:
     return list(_WORD.finditer(_UNIT.sub("", name)))
 
 
+@_remembered
 def _telling(word: str) -> bool:
     patterns = (*_ROLE_WORDS.values(), *_QUANTITY_WORDS.values(), *_LAST_WORDS.values())
     return word in _WEAK_WORDS or any(pattern.fullmatch(word) for pattern in patterns)
 
 
+@_remembered
 def _split(name: str) -> tuple[str, list[str]]:
     """A name's PMU, and the last run of words that say what is measured."""
     matches = _words(name)
@@ -107,11 +112,13 @@ def _split(name: str) -> tuple[str, list[str]]:
     return before or behind, words[first:after]
 
 
+@_remembered
 def phasor_name(name: str) -> str:
     """A name without the word for its part, which the two halves of a phasor then share."""
     return " ".join(_PART.sub("", match[0].lower()) for match in _words(name))
 
 
+@_remembered
 def describe(name: str) -> Channel:
     """What a name tells by itself, with any unit in brackets at its end."""
     unit = match[1].strip() if (match := _UNIT.search(name)) else ""

@@ -63,11 +63,13 @@ def test_a_clock_that_jumps_and_returns_loses_no_honest_record(days):
     assert [item.start for item in alerts(found) if item.kind == "disturbance"] == [150]
 
 
-def test_one_wild_stamp_costs_one_record():
+@pytest.mark.parametrize("row", [0, 1, 3000])
+@pytest.mark.parametrize("seconds", [1e6, -1e6])
+def test_one_wild_stamp_costs_one_record_and_is_reported(row, seconds):
     frame = stepped()
-    frame.times[3000] += 1e6
+    frame.times[row] += seconds
     found = scan(frame)
-    assert (found.detector.counts["late"], kinds(found)) == (1, ["disturbance"])
+    assert (found.detector.counts["late"], kinds(found)) == (1, ["data-quality", "disturbance"])
 
 
 def test_scoring_is_back_within_a_second_of_a_short_gap():
