@@ -111,7 +111,7 @@ class Alerts(Struct):
         owned = {channel for other in self.open for channel in other.channels}
         extractor.tracks["held"][list(set(alert.channels) - owned)] = 0
         extractor.watch["alerting"] = bool(self.open)
-        self.clear_from = int(extractor.watch["windows"][0]) + 1
+        self.clear_from = extractor.window + 1
         self._send(alert, replace(alert.episode, state="closed"), extractor, context)
 
     def report_open(self, extractor: Extractor, context: Context) -> None:
@@ -155,7 +155,7 @@ class Alerts(Struct):
         self.open[-1].jolted = bool(now[:, STEP].max() >= LOUD and extractor.watch["listens"][0])
 
     def _revise(self, alert: OpenAlert, extractor: Extractor, context: Context) -> None:
-        window, old, end = int(extractor.watch["windows"][0]), alert.episode, extractor.tape.end
+        window, old, end = extractor.window, alert.episode, extractor.tape.end
         age = window - alert.onset
         if alert is not self.open[-1]:
             if window - alert.sent >= HEARTBEAT:
@@ -189,7 +189,7 @@ class Alerts(Struct):
 
     def _trace(self, alert: OpenAlert, extractor: Extractor, ranked: list[int]) -> None:
         """While the onset is on the tape the traces follow the ranking. After that they only grow."""
-        window, end = int(extractor.watch["windows"][0]), extractor.tape.end
+        window, end = extractor.window, extractor.tape.end
         age, unseen = window - alert.onset, window - alert.traced_until
         if age <= YOUNG:
             alert.traced = list(
@@ -215,7 +215,7 @@ class Alerts(Struct):
         alert.episode = replace(
             episode, revision=episode.revision + 1, end=max(end, episode.start), severity=severity
         )
-        alert.sent = int(extractor.watch["windows"][0])
+        alert.sent = extractor.window
         context.output.episodes.append(alert.episode)
 
 

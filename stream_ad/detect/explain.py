@@ -105,9 +105,10 @@ def movement(extractor: Extractor, channel: int, peaks: Floats, change: float) -
 def numbers(values: np.ndarray) -> list[float | None]:
     """Rounded to the seven digits that single precision holds, so that they print short."""
     values = values.astype(np.float64)
-    largest = np.abs(values[np.isfinite(values)]).max(initial=1e-30)
-    rounded = values.round(6 - math.floor(math.log10(largest))).tolist()
-    return [value if math.isfinite(value) else None for value in rounded]
+    known = np.isfinite(values)
+    largest = np.abs(values[known]).max(initial=1e-30)
+    rounded = values.round(6 - math.floor(math.log10(largest)))
+    return (rounded if known.all() else np.where(known, rounded, None)).tolist()  # type: ignore[no-any-return,call-overload]
 
 
 def evidence(

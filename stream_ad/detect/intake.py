@@ -41,6 +41,7 @@ class Intake(Struct):
     clock: Clock | None = None
     window_records: int | None = None
     latest_names: tuple[str, ...] = ()
+    in_order: bool = False  # they are `names`
     strangers: set[str] = set()  # channels that came later, and have been reported
     layout_episodes: list[str] = []
 
@@ -91,20 +92,31 @@ class Intake(Struct):
     ) -> list[Run | Break]:
         """`frames` end with the source's record number `records` - 1."""
         assert self.clock
-        times = np.concatenate([frame.times for frame in frames] or [np.empty(0)])
-        values, row = np.empty((len(times), len(self.names) + 2)), 0
+        if not frames:
+            return self.clock.drain(self.window_records, context.counts) if final else []
+        times = (
+            np.concatenate([frame.times for frame in frames])
+            if len(frames) > 1
+            else np.ascontiguousarray(frames[0].times)
+        )
+        values, row = np.zeros((len(times), len(self.names) + 2)), 0
         values[:, NUMBER] = np.arange(records - len(times), records)
         for frame in frames:
-            if frame.layout.channels != self.latest_names:
+            # Frames of one layout share its tuple of names, which makes the usual case a matter of identity.
+            if frame.layout.channels is not self.latest_names:
                 self._note_layout(frame, context, quiet)
-            rows = slice(row, row := row + len(frame.times))
-            values[rows, :STAT] = aligned(frame, self.names)
-            values[rows, STAT] = 0 if frame.stat is None else frame.stat
+            start, row = row, row + len(frame.times)
+            values[start:row, :STAT] = frame.values if self.in_order else aligned(frame, self.names)
+            if frame.stat is not None:
+                values[start:row, STAT] = frame.stat
         parts = self.clock.push(times, values, self.window_records, context.counts)
         return parts + self.clock.drain(self.window_records, context.counts) if final else parts
 
     def _note_layout(self, frame: Frame, context: Context, quiet: bool) -> None:
         self.latest_names = frame.layout.channels
+        self.in_order = self.latest_names == self.names
+        if self.in_order:
+            return
         known = {*self.names, *self.strangers}
         new = [name for name in self.latest_names if name not in known]
         if not new or quiet or len(self.strangers) > MOST_STRANGERS:

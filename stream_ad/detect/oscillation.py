@@ -73,7 +73,7 @@ def _unfold(frequency_hz: float, extractor: Extractor, channel: int) -> float:
 def find_oscillation(extractor: Extractor, age: int, jolted: bool) -> Oscillation | None:
     """Look at the channels that now move the most, `age` windows after an episode's onset."""
     now, tape, shape = extractor.features[0], extractor.tape, extractor.shape
-    listens, window = extractor.watch["listens"][0], int(extractor.watch["windows"][0])
+    listens, window = extractor.watch["listens"][0], extractor.window
     # A tone is heard some time after it begins, while what follows a jolt is at first only its ring-down.
     age += -_RING_DOWN if jolted else tone.LENGTH // shape.samples // 2 if listens else 0
     strength = now[:, TONE] if listens else np.maximum(now[:, STEP], now[:, ROUGH])

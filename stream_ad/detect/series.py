@@ -57,7 +57,7 @@ class Series(Source, tag="series", kw_only=True):
             yield from self._run(part, context) if isinstance(part, Run) else self._break(part, context)
         if final:
             yield from self._judge(self.extractor.windower.close(), context)
-            self._end_span(self.extractor.tape.end, int(self.extractor.watch["windows"][0]) % SPAN, context)
+            self._end_span(self.extractor.tape.end, self.extractor.window % SPAN, context)
             self.alerts.report_open(self.extractor, context)
             self.losses.report_open(self.extractor, context)
         if len(self.extractor.tape.marks) > 4 * KEPT:
@@ -159,7 +159,7 @@ class Series(Source, tag="series", kw_only=True):
         scores = yield (healthy if len(healthy) >= SEQUENCE else vectors)[-HISTORY // 2 :]
         self.limit = round(max(1.0, BASELINE_MARGIN * float(np.quantile(scores, 0.98))), 4)
         self.cut.cuts(scores, 0.5)
-        self.alerts.clear_from = int(self.extractor.watch["windows"][0]) + 1
+        self.alerts.clear_from = self.extractor.window + 1
 
     def _judge(self, windows: Windows, context: Context) -> Work:
         extractor = self.extractor
@@ -168,11 +168,13 @@ class Series(Source, tag="series", kw_only=True):
             extractor.remember(windows)
         while len(windows.times):
             taken, stopped = extractor.advance(windows)
-            windows = Windows(windows.summaries[taken:], windows.times[taken:])
             if stopped:
                 self.losses.inspect(extractor, context)
             if fitted:
                 yield from self._score(extractor, taken, stopped, context)
+            if not stopped:
+                return
+            windows = Windows(windows.summaries[taken:], windows.times[taken:])
 
     def _score(self, extractor: Extractor, taken: int, stopped: bool, context: Context) -> Work:
         """Score the last `taken` windows of the tape, and act on them."""
@@ -181,10 +183,10 @@ class Series(Source, tag="series", kw_only=True):
         marks = tape.marks[tape.end - taken : tape.end]
         cuts = self.cut.cuts(scores, context.settings.candidate_share, learn=not alerting)
         marks[:, SCORE], marks[:, CUT] = scores, cuts
-        self.score, self.threshold = float(scores[-1]), float(cuts[-1])
+        self.score, self.threshold = scores.item(-1), cuts.item(-1)
         context.counts["windows"] += taken
         context.counts["candidates"] += int(np.count_nonzero(scores > cuts))
-        since_span = int(extractor.watch["windows"][0]) % SPAN
+        since_span = extractor.window % SPAN
         for back in reversed(range(since_span, taken, SPAN)):
             self.span_alerted |= alerting
             self._end_span(tape.end - back, SPAN, context)
@@ -193,8 +195,9 @@ class Series(Source, tag="series", kw_only=True):
             self.alerts.open[-1].score = max(self.alerts.open[-1].score, float(scores.max()))
         if stopped:
             self.alerts.inspect(extractor, self.limit, context)
-        alert = np.full(taken, alerting)
-        alert[-1] = bool(self.alerts.open)
+        alert = np.zeros(taken, bool)
+        if alerting or self.alerts.open:
+            alert[:-1], alert[-1] = alerting, bool(self.alerts.open)
         times, places = marks[:, END].copy(), marks[:, PLACE].copy()
         context.output.scored.append(Scored(self.name, times, places, scores, cuts, alert))
 

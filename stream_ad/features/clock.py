@@ -81,20 +81,27 @@ class Clock(Struct):
         self, times: Floats, values: Floats, window_records: int | None, counts: Counter[str]
     ) -> list[Run | Break]:
         """`values` is (records, columns). Holes shorter than a window are filled."""
+        index = self._pass_regular(times, values)
+        if index == len(times):
+            return [Run(times, values, times)]
         output = _Output(window_records, counts)
-        index = 0
+        output.add(Run(times[:index], values[:index], times[:index]))
         while index < len(times):
-            if self.last and not (self.waiting or self.behind or self.odd_steps):
-                regular = _count_regular(times[index:], self.last.time, 0.7 * self.step_s, 1.5 * self.stamp_s)
-                if regular:
-                    rows = slice(index, index := index + regular)
-                    output.add(Run(times[rows], values[rows], times[rows]))
-                    self.newest = float(times[index - 1])
-                    self.last = Record(self.newest, values[index - 1].copy())
-                    continue
             self._admit(Record(float(times[index]), values[index].copy()), output)
             index += 1
+            if regular := self._pass_regular(times[index:], values[index:]):
+                rows = slice(index, index := index + regular)
+                output.add(Run(times[rows], values[rows], times[rows]))
         return output.finish()
+
+    def _pass_regular(self, times: Floats, values: Floats) -> int:
+        """Let through the first records, as far as they simply continue the rhythm."""
+        if self.last is None or self.waiting or self.behind or self.odd_steps:
+            return 0
+        if regular := _count_regular(times, self.last.time, 0.7 * self.step_s, 1.5 * self.stamp_s):
+            self.newest = times.item(regular - 1)
+            self.last = Record(self.newest, values[regular - 1].copy())
+        return regular
 
     def drain(self, window_records: int | None, counts: Counter[str]) -> list[Run | Break]:
         """Stop waiting for whatever is missing."""

@@ -30,6 +30,7 @@ class Extractor(Struct):
     spectra: np.ndarray  # (channels, 3, bins)
     features: np.ndarray  # (2, channels, features): the last window's, and their peaks
     mixing: np.ndarray
+    fitted: bool = False
     baseline: list[np.ndarray] = []  # window summaries, until the scaling is fitted
 
     @classmethod
@@ -57,8 +58,9 @@ class Extractor(Struct):
         return self.windower.shape
 
     @property
-    def fitted(self) -> bool:
-        return bool(self.watch["fitted"][0])
+    def window(self) -> int:
+        """The number of the newest window."""
+        return int(self.watch["windows"][0])
 
     def advance(self, windows: Windows) -> tuple[int, bool]:
         """Put windows on the tape, up to the first that needs a look. Returns their number, and whether one does."""
@@ -121,6 +123,6 @@ class Extractor(Struct):
         pmus = self.windower.signals["pmu"].astype(np.int64)
         self.mixing, scaled = fit_baseline(self.tracks, pmus, summaries, fast=self.shape.records > 1)
         self.baseline = []
-        self.watch["fitted"] = 1
+        self.watch["fitted"] = self.fitted = True
         groups = [np.abs(scaled[:, self.tracks["group"] == group]) for group in range(len(GROUPS))]
         return np.concatenate([it.max(axis=1, initial=0.0) for it in groups], axis=1, dtype=np.float32)

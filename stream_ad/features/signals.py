@@ -50,7 +50,7 @@ def is_measured(channel: Channel) -> bool:
 
 
 def wire_signals(channels: Sequence[Channel], step_s: float) -> Table:
-    """One row for each measured channel. The record's own STAT word is the column after the channels."""
+    """One row for each measured channel."""
     columns = [column for column, channel in enumerate(channels) if is_measured(channel)]
     measured = [channels[column] for column in columns]
     pmus = {pmu: index for index, pmu in enumerate(dict.fromkeys(channel.pmu for channel in measured))}
@@ -72,7 +72,7 @@ def wire_signals(channels: Sequence[Channel], step_s: float) -> Table:
     for index, (signal, channel) in enumerate(zip(signals, measured, strict=True)):
         other_role = {"real": "imaginary", "imaginary": "real"}.get(channel.role)
         signal["other_part"] = parts.get((other_role, phasor_name(channel.name)), -1) if other_role else -1
-        signal["stat_column"] = stats.get(channel.pmu, len(channels))
+        signal["stat_column"] = stats.get(channel.pmu, -1)
         signal["pmu"] = pmus[channel.pmu]
         radians = channel.role == "angle" and channel.unit.lower().startswith("rad")
         signal["to_degrees"] = 180 / math.pi if radians else 1.0
@@ -100,7 +100,7 @@ def _doubt_by_status(word: float) -> int:
 
 
 @compiled
-def _read(signal: Row, record: Floats) -> None:
+def _read(signal: Row, record: Floats, doubt: int) -> None:
     """Take one channel's value from a record, and judge it by itself."""
     reading = record[signal.column]
     if signal.other_part >= 0:
@@ -108,14 +108,15 @@ def _read(signal: Row, record: Floats) -> None:
         reading = (
             math.hypot(reading, other) if signal.form == PLAIN else math.degrees(math.atan2(reading, other))
         )
-    doubt = max(_doubt_by_status(record[signal.stat_column]), _doubt_by_status(record[STAT]))
+    if signal.stat_column >= 0:
+        doubt = max(doubt, _doubt_by_status(record[signal.stat_column]))
     # A PMU reports frequency 0 when it has none to report.
     if doubt != REJECTED and (
         not abs(reading) < LARGEST_VALUE or (signal.form == FREQUENCY and reading == 0)
     ):
         doubt = MISSING
     if doubt < MISSING:
-        frozen = signal.repeats > max(signal.can_freeze, 8 * signal.longest_repeat)
+        frozen = signal.repeats and signal.repeats > max(signal.can_freeze, 8 * signal.longest_repeat)
         if reading != signal.last_usable:
             if not frozen:
                 signal.longest_repeat = max(signal.longest_repeat, signal.repeats)
@@ -185,8 +186,9 @@ def _forget_radians(signals: Row) -> None:
 def to_signals(signals: Row, record: Floats, step_s: float, tally: Floats, out: Floats) -> None:
     """Fill `out` (channels,) for one record, and leave each channel's doubt in `signals`."""
     suspects, leads, too_wide = 0, 0, False
+    doubt = _doubt_by_status(record[STAT])
     for signal in signals:
-        _read(signal, record)
+        _read(signal, record, doubt)
         suspects += signal.repeats > 0 or signal.reading == 0
         leads += signal.form == LEAD_ANGLE
         too_wide |= signal.guessed_radians and signal.doubt < MISSING and abs(signal.reading) > RADIAN_REACH

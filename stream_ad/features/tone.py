@@ -19,31 +19,45 @@ _MEMORY = 900.0  # spectra
 
 
 def _basis() -> Singles:
-    """(LENGTH, 2 BINS): a Fourier transform with detrending and a Hann taper built in, in amplitudes."""
-    time = np.arange(LENGTH)
+    """A Fourier transform in amplitudes, with detrending and a Hann taper built in.
+
+    About the middle the cosines are even and the sines odd, so half of each is enough: (2, LENGTH / 2, BINS).
+    """
+    time = np.arange(LENGTH) - (LENGTH - 1) / 2
     phase = 2 * np.pi * np.outer(time, np.arange(1, BINS + 1)) / LENGTH
     taper = np.hanning(LENGTH + 2)[1:-1, None]
-    waves = np.hstack([np.cos(phase), np.sin(phase)]) * taper * 2 / taper.sum()
+    waves = np.stack([np.cos(phase), np.sin(phase)]) * taper * 2 / taper.sum()
     line = np.column_stack([np.ones(LENGTH), time])
-    return np.ascontiguousarray(waves - line @ np.linalg.pinv(line) @ waves, dtype=np.float32)
+    return np.ascontiguousarray((waves - line @ np.linalg.pinv(line) @ waves)[:, : LENGTH // 2], np.float32)
 
 
 BASIS = _basis()
 
 
 @compiled
-def _power(samples: Singles, basis: Singles, sums: Singles) -> None:
-    """Leave the power spectrum of `samples` in the first half of `sums`. A hole repeats the last value."""
-    sums[:] = 0.0
+def _power(samples: Singles, basis: Singles, sums: Singles, power: Singles) -> None:
+    """Overwrites `samples`. A hole repeats the value before it."""
     origin, value = np.float32(np.nan), np.float32(0.0)
     for index in range(LENGTH):
         if not math.isnan(samples[index]):
             origin = samples[index] if math.isnan(origin) else origin
             value = samples[index] - origin
-        for wave in range(2 * BINS):
-            sums[wave] += value * basis[index, wave]
-    for index in range(BINS):
-        sums[index] = sums[index] * sums[index] + sums[BINS + index] * sums[BINS + index]
+        samples[index] = value
+    power[:] = 0.0
+    for part in range(2):
+        sign = np.float32(1 - 2 * part)
+        sums[:] = 0.0
+        for at in range(0, LENGTH // 2, 4):  # four at a time, since storing the sums is what costs
+            first = samples[at] + sign * samples[LENGTH - 1 - at]
+            second = samples[at + 1] + sign * samples[LENGTH - 2 - at]
+            third = samples[at + 2] + sign * samples[LENGTH - 3 - at]
+            fourth = samples[at + 3] + sign * samples[LENGTH - 4 - at]
+            waves = basis[part, at : at + 4]
+            for index in range(len(sums)):
+                early = first * waves[0, index] + second * waves[1, index]
+                sums[index] += early + third * waves[2, index] + fourth * waves[3, index]
+        for index in range(len(sums)):
+            power[index] += sums[index] * sums[index]
 
 
 @compiled
@@ -61,12 +75,12 @@ def _prominence(track: Row, spectrum: Singles, ratio: Singles) -> float:
     An ambient mode swells and fades, so each bin keeps a cumulative sum: a strong tone counts at once, and a
     weak one by lasting.
     """
-    margin = 1.0 + 2.5 / math.sqrt(track.spectra + 4)
-    for index in range(BINS):
+    margin = np.float32(1.0 + 2.5 / math.sqrt(track.spectra + 4))
+    for index in range(len(ratio)):
         ratio[index] = spectrum[NOW, index] / (margin * spectrum[USUAL, index])
     best = 0.0
     for index in range(FIRST_BIN, BINS):
-        if ratio[index] > 2.0 or spectrum[EVIDENCE, index] > 0.0:
+        if ratio[index] > _AMBIENT_REACH**2 or spectrum[EVIDENCE, index] > 0.0:
             # A step or a burst lifts every bin. Only what rises above its surroundings is a tone.
             excess = math.sqrt(ratio[index] / max(1.0, _surroundings(ratio, index) / 2))
             # A slow mode's swell lasts longer, so it takes more to tell it from a tone.
@@ -85,9 +99,7 @@ def listen(
     track: Row, samples: Singles, spectrum: Singles, basis: Singles, sums: Singles, learn: bool
 ) -> None:
     """Update `track.tone` and the channel's `spectrum` (3, BINS) from its last LENGTH samples."""
-    _power(samples, basis, sums)
-    for index in range(BINS):
-        spectrum[NOW, index] = sums[index]
+    _power(samples, basis, sums, spectrum[NOW])
     track.tone = _prominence(track, spectrum, sums) if track.spectra and track.learnt else 0.0
     if not learn:
         return
@@ -99,10 +111,12 @@ def listen(
     borrowed = np.float32(0.25 if track.spectra < 60 else 0.05)
     least = np.float32(max((0.05 * track.scale[TONE]) ** 2, 1e-30))
     now = spectrum[NOW]
-    for index in range(BINS):
-        beside = now[max(0, index - 1)] + now[min(BINS - 1, index + 1)]
-        power = now[index] + borrowed * (beside - 2 * now[index]) + least
-        usual = spectrum[USUAL, index]
-        spectrum[USUAL, index] = (
-            usual + rate * (min(power, 8 * usual) - usual) if track.spectra > 1 else power
+    sums[0], sums[BINS - 1] = now[0], now[BINS - 1]
+    for index in range(BINS - 2):
+        sums[index + 1] = now[index + 1] + borrowed * (
+            now[index] + now[index + 2] - now[index + 1] - now[index + 1]
         )
+    first, most = track.spectra <= 1, np.float32(8.0)
+    for index in range(len(sums)):
+        power, usual = sums[index] + least, spectrum[USUAL, index]
+        spectrum[USUAL, index] = power if first else usual + rate * (min(power, most * usual) - usual)

@@ -65,7 +65,7 @@ def _note_doubt(track: Row, doubt: int, times: Floats, lost_windows: int) -> boo
 def _listen(watch: Row, tracks: Row, spectra: Singles, basis: Singles, levels: Singles, end: int) -> None:
     per_window = levels.shape[1] - SAMPLE
     windows = -(-tone.LENGTH // per_window)
-    samples, sums = np.empty(windows * per_window, np.float32), np.empty(2 * tone.BINS, np.float32)
+    samples, sums = np.empty(windows * per_window, np.float32), np.empty(tone.BINS, np.float32)
     for channel in range(len(tracks)):
         track = tracks[channel]
         if track.intact >= windows and track.floor[TONE] < np.inf:

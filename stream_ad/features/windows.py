@@ -100,11 +100,11 @@ def _summarise(
     values: Floats,
     seen: Floats,
     close: bool,
-) -> tuple[Floats, Floats, int]:
+    out: Floats,
+    out_times: Floats,
+) -> tuple[int, int, int]:
     cut, channels = cuts[0], len(signals)
     samples = len(summary) - FIRST_SAMPLE
-    most = int(len(times) / (cut.per_sample * samples)) + 2
-    out, out_times = np.empty((most, len(summary), channels)), np.empty((most, 4))
     current, tally = np.empty(channels), np.empty((channels, 5))
     closed = unusable = 0
     for record in range(len(times)):
@@ -142,7 +142,7 @@ def _summarise(
     if close and cut.records:
         _close_window(sums, cut, summary, out[closed], out_times[closed])
         closed += 1
-    return out[:closed], out_times[:closed], unusable
+    return closed, unusable, int(cut.per_sample * samples - cut.records)
 
 
 class Windower(Struct):
@@ -162,9 +162,11 @@ class Windower(Struct):
 
     def push(self, run: Run, close: bool = False) -> tuple[Windows, int]:
         """The windows that `run` completes, and how many of its values were unusable."""
-        summaries, times, unusable = _summarise(self.signals, self.sums, self.cut, self.summary, *run, close)
-        self.due = int(self.shape.per_sample * self.shape.samples - self.cut["records"][0])
-        return Windows(summaries, times), unusable
+        most = int(len(run.times) / (self.shape.per_sample * self.shape.samples)) + 2
+        summaries, times = np.empty((most, *self.summary.shape)), np.empty((most, 4))
+        state = (self.signals, self.sums, self.cut, self.summary)
+        closed, unusable, self.due = _summarise(*state, *run, close, summaries, times)
+        return Windows(summaries[:closed], times[:closed]), unusable
 
     def close(self) -> Windows:
         """End the window that is being filled, however short."""
