@@ -35,7 +35,7 @@ def by_halves(settings: PolicySettings) -> Search:
         if len(tables) < 2:
             raise UserError("--halves needs two tables or more")
         order = sorted(range(len(tables)), key=lambda place: tables[place].name)
-        middle, asked = math.ceil(len(order) / 2), {}
+        middle, asked = math.ceil(len(order) / 2), dict[int, Ints]()
         for learnt, tested in ((order[:middle], order[middle:]), (order[middle:], order[:middle])):
             policy = train_policy([tables[place] for place in learnt], replace(settings, seed=seed))
             asked |= {place: discover(policy, tables[place], QUERIES, seed) for place in tested}

@@ -22,7 +22,7 @@ BASE_RATE = np.float32(0.1)
 def _unit(x: Singles, background: Ints) -> Singles:
     """Scaled so that distances mean the same at any width."""
     scaled: Singles = x / (np.sqrt(x[background].var(0).sum()) + np.float32(1e-6))
-    return scaled
+    return scaled.clip(-1e3, 1e3)  # a background of equal rows has no scale
 
 
 def _whiten(x: Singles, background: Ints, shrinkage: float) -> Singles:
@@ -42,19 +42,21 @@ def _ranks(x: Singles, background: Ints) -> Singles:
         ],
         np.float32,
     ).T / (2 * len(background) + 2)
-    logits: Singles = np.log(shares / (1 - shares)) / 1.8
+    logits = np.log(shares / (1 - shares)) / 1.8
     return logits - logits[background].mean(0)  # type: ignore[no-any-return]
 
 
 def _squash(values: Singles, sample: Singles) -> Singles:
-    return np.arcsinh((values - sample.mean(-1, keepdims=True)) / (sample.std(-1, keepdims=True) + 0.05))
+    scaled: Singles = (values - sample.mean(-1, keepdims=True)) / (sample.std(-1, keepdims=True) + 0.05)
+    return np.arcsinh(scaled)
 
 
-def _regress(kernel: Singles, noise: float, anomalous: Flags) -> tuple[Singles, Singles]:
+def _regress(kernel: np.ndarray, noise: float, anomalous: Flags) -> tuple[Singles, Singles]:
     """A Gaussian process on the verdicts: its weights, and its answer for each verdict from the others."""
-    inverse = np.linalg.inv(kernel + noise * np.eye(len(kernel), dtype=np.float32))
-    weights = inverse @ (anomalous - BASE_RATE)
-    return weights, anomalous - BASE_RATE - weights / inverse.diagonal()
+    inverse = np.linalg.inv(kernel + noise * np.eye(len(kernel))).astype(np.float32)
+    targets = anomalous.astype(np.float32) - BASE_RATE
+    weights = inverse @ targets
+    return weights, targets - weights / inverse.diagonal()
 
 
 def _outranks(these: Singles, those: Singles) -> Singles:
@@ -165,11 +167,15 @@ class Advisers:
         return np.vstack([*parts, np.repeat(np.array(context)[:, None], len(rows), 1)], dtype=np.float32).T
 
     def _scout(self, rows: Ints, anomalous: Flags) -> Singles:
-        """Until an anomaly is known, three ways to look take turns, as each fails on some kinds of data."""
-        score, remote, unusual, isolated, _ = self._outlying[rows].T
-        turn = len(anomalous) % 3
-        unexplored = self._views[turn // 2].take(rows).advise(anomalous)[1:3].sum(0)
-        advice: Singles = unexplored + (2 * score, 0.01 * remote, unusual + isolated)[turn]
+        """Until an anomaly is known, four ways to look take turns, as each fails on some kinds of data."""
+        advice: Singles
+        if (turn := len(anomalous) % 4) == 3:  # the far end of a column that has been tried little
+            tails = self._tails[rows]
+            advice = (tails / (1 + tails[-len(anomalous) :].sum(0))).max(1)
+        else:
+            score, remote, unusual, isolated, _ = self._outlying[rows].T
+            unexplored = self._views[turn // 2].take(rows).advise(anomalous)[1:3].sum(0)
+            advice = unexplored + (2 * score, 0.01 * remote, unusual + isolated)[turn]
         return advice
 
     def _relevant(self, rows: Ints, judged: Ints, anomalous: Flags) -> _View:
@@ -195,7 +201,7 @@ class Advisers:
     @staticmethod
     def _linear(points: Singles, anomalous: Flags) -> Singles:
         judged = points[len(points) - len(anomalous) :]
-        weights, left_out = _regress(judged @ judged.T + BASE_RATE, 2, anomalous)
+        weights, left_out = _regress(judged.astype(np.float64) @ judged.T + BASE_RATE, 2, anomalous)
         answers = points[: len(points) - len(judged)] @ (weights @ judged) + BASE_RATE * weights.sum()
         return np.arcsinh(2 * np.concatenate([answers, left_out]))
 

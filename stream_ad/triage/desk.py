@@ -167,10 +167,11 @@ class Desk:
         if verdict.verdict == group.verdict:
             return
         self.counts["verdicts"] += 1
-        sketch = items.leading(self._ledger.members_of(group))[0].sketch
+        members, label = items.leading(self._ledger.members_of(group)), None
         # A flood mixes unrelated events, so its verdict says nothing about any one pattern.
-        teaches = verdict.verdict in ("anomaly", "normal") and len(sketch.vector) > 0 and not group.flood
-        self._ledger.judge(group, verdict.verdict, sketch if teaches else None)
+        if verdict.verdict in ("anomaly", "normal") and members and not group.flood:
+            label = members[0].sketch if len(members[0].sketch.vector) else None
+        self._ledger.judge(group, verdict.verdict, label)
         grouping.release(self._ledger, group)
 
     def _review(self, allowed: int, arrived_by: float, now: float) -> None:

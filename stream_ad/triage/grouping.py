@@ -18,34 +18,55 @@ HELD_EXHIBITS = 3
 def place(ledger: Ledger, member: Member) -> bool:
     """Take a new or revised alert. Returns whether it was counted as one more repeat."""
     home = None if member.held else ledger.groups.get(member.group)
+    if home and kinship.outgrows(member, home):
+        _leave(ledger, member, home)
+        home = None
     kin = _kin(ledger, member)
-    if not home and not any(tight for _, tight in kin):
+    if not home and not any(same_event for _, same_event in kin):
         if original := kinship.dismissed_original(ledger, member):
             return hold(ledger, member, original)
         member.founder = not kin
     if member.held:
         _uncount(ledger, member)
-    homes = {other.group: ledger.groups[other.group] for other, _ in kin} | (
-        {home.serial: home} if home else {}
-    )
-    if home and home.handled:
-        target = home
-    elif homes:
-        target = min(homes.values(), key=lambda group: (group.flood, not group.handled, group.serial))
-    else:
-        target = _open_item(ledger, member)
-    _move(ledger, [member], target)
-    for group in homes.values():
-        if group is not target and not group.handled and not target.flood:
-            _absorb(ledger, group, target, [other for other, _ in kin], member)
-    index = ledger.index
+    target = _unite(ledger, member, home, [other for other, _ in kin])
     # What was held back as a repeat turns out to be part of something new.
-    for other in ledger.where(
-        index["held"] & kinship.family(index, member) & kinship.same_event(index, member)
-    ):
+    index = ledger.index
+    held = index["held"] & kinship.family(index, member) & kinship.same_event(index, member)
+    for other in ledger.where(held):
         _uncount(ledger, other)
         _move(ledger, [other], target)
     return False
+
+
+def _unite(ledger: Ledger, member: Member, home: Group | None, kin: list[Member]) -> Group:
+    """Bring a member and its kin into one item, as far as the analyst has not handled theirs."""
+    homes = {other.group: ledger.groups[other.group] for other in kin}
+    if home:
+        homes[home.serial] = home
+    target = min(homes.values(), key=lambda it: (it.flood, not it.handled, it.serial), default=None)
+    if target is None:
+        target = _open_item(ledger, member)
+    elif home and (home.handled or target.flood or _would_hide(ledger, home, target)):
+        target = home
+    _move(ledger, [member], target)
+    for group in homes.values():
+        if not (group is target or group.handled or target.flood or _would_hide(ledger, group, target)):
+            _absorb(ledger, group, target, kin, member)
+    return target
+
+
+def _would_hide(ledger: Ledger, group: Group, target: Group) -> bool:
+    return target.verdict == "normal" and any(kinship.outgrows(it, target) for it in ledger.members_of(group))
+
+
+def _leave(ledger: Ledger, member: Member, home: Group) -> None:
+    """The dismissed item stays as it was judged, and the episode starts afresh."""
+    members = ledger.members_of(home)
+    if len(members) == 1:
+        home.remains = members[0].episode
+    ledger.drop(ledger.index["serial"] == member.serial)
+    ledger.touch(home)
+    member.serial = member.group = 0
 
 
 def hold(ledger: Ledger, member: Member, original: Group) -> bool:
@@ -87,7 +108,7 @@ def _kin(ledger: Ledger, member: Member) -> list[tuple[Member, bool]]:
     for serial in np.unique(index["group"][related]).tolist():
         group, inside = ledger.groups[serial], index["group"] == serial
         size, same, ties = np.count_nonzero(inside), tight, related & inside
-        if group.priority != "alert" or size >= MOST_EPISODES:
+        if group.priority != "alert" or size >= MOST_EPISODES or kinship.outgrows(member, group):
             continue
         if group.handled and member.episode.kind == "data-quality":
             # The same trouble again is old news; another trouble, or a later one elsewhere, is not.

@@ -70,7 +70,7 @@ def _describe(group: Group, members: list[Member]) -> Item:
         merged_into=group.merged_into,
         priority=group.priority,
         kind=headline.episode.kind,
-        state="open" if any(it.state == "open" for it in episodes) and not group.merged_into else "closed",
+        state="open" if any(it.state == "open" for it in episodes) and not group.remains else "closed",
         start=min(episode.start for episode in episodes),
         raised=min(episode.raised for episode in episodes) if group.raised is None else group.raised,
         end=max(episode.end for episode in episodes),

@@ -68,6 +68,13 @@ def sequel(index: np.ndarray, member: Member) -> Flags:
     return follows | _in_tune(index, member, RINGING_S)
 
 
+def outgrows(member: Member, group: Group) -> bool:
+    """Whether a member is much larger than the item was when it was dismissed."""
+    return group.verdict == "normal" and bool(
+        group.label and member.sketch.score > group.label.score + np.log(LARGER)
+    )
+
+
 def _looks_like(member: Member, other: Member) -> bool:
     episode, known = member.episode, other.episode
     return (

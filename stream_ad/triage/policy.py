@@ -30,7 +30,7 @@ class Policy(Struct, frozen=True):
             # training tables' quirks, and does worse than the published method on any other.
             [(weights, biases)] = self.layers
             trust = np.logaddexp(0, features[0, -CONTEXT:] @ weights.T + biases)
-            return features[:, :-CONTEXT] @ trust  # type: ignore[no-any-return]
+            return features[:, :-CONTEXT] @ trust
         for weights, biases in self.layers[:-1]:
             features = np.tanh(features @ weights.T + biases)
         weights, biases = self.layers[-1]

@@ -95,7 +95,7 @@ def optimise(
                     1
                 ).mean() + VALUE_WEIGHT * error  # equation 3
                 optimiser.zero_grad()
-                loss.backward()  # type: ignore[no-untyped-call]
+                loss.backward()
                 nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT, foreach=True)
                 optimiser.step()
         progress(schedule.rollout)

@@ -28,7 +28,7 @@ class Stream:
         self._begin()
 
     def _begin(self) -> None:
-        self._features, self._anomalous = self._tasks[self._random.integers(len(self._tasks))]
+        self._features, self._anomalous = self._tasks[int(self._random.integers(len(self._tasks)))]
         self._rows = self._random.permutation(len(self._anomalous))[: self.LENGTH + 1]
         self._asked = np.zeros(0, np.int64)
         self._ahead = np.zeros((0, 0), np.float32)

@@ -79,6 +79,28 @@ def test_a_repeat_that_grows_alerts_after_all(dismissed):
     assert [(item.repeats, item.similar) for item in queue.items] == [(0, []), (0, [original])]
 
 
+def test_a_dismissed_event_that_grows_alerts_again():
+    queue, episode = Queue(), switching(0, state="open")
+    queue.each(
+        [episode, Verdict(id=episode.id, verdict="normal"), replace(episode, revision=1, severity=3.0)]
+    )
+    assert len(queue.items) == 1
+    queue.each([replace(episode, revision=2, severity=9.0), replace(episode, revision=3, severity=20.0)])
+    assert [(it.verdict, it.state, it.severity) for it in queue.items] == [
+        ("normal", "closed", 3),
+        (None, "open", 20),
+    ]
+
+
+def test_a_much_larger_witness_of_a_dismissed_event_alerts(dismissed):
+    queue, _ = dismissed
+    queue.each([alert("c", 1, severity=30.0), alert("d", 1.5)])
+    assert [(item.verdict, item.sources) for item in queue.items] == [
+        ("normal", ["a", "b", "d"]),
+        (None, ["c"]),
+    ]
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_repeat_that_is_part_of_a_wider_event_joins_it(dismissed, order):
     queue, _ = dismissed

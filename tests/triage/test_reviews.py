@@ -130,6 +130,15 @@ def test_odd_vectors_are_still_reviewed(vector):
     assert len(queue.flush()) == 2
 
 
+def test_a_pool_of_equal_candidates_is_ranked_against_unlike_verdicts():
+    queue = Queue()
+    for n in range(6):
+        [item] = queue.send(alert("a", 1000 * n, vector=pattern(n % 2)))
+        queue.send(Verdict(id=item.id, verdict="anomaly"))
+    queue.send(*(candidate(f"s{n}", 9000 + 100 * n, vector=pattern(7)) for n in range(4)))
+    assert len(queue.send(at=10)) == 1
+
+
 @pytest.mark.parametrize("policy", ["default", "published"])
 @pytest.mark.parametrize("wrong_share", [0, 0.1])
 def test_verdicts_steer_reviews_from_loud_harmless_events_to_weak_attacks(policy, wrong_share):

@@ -41,14 +41,19 @@ def test_a_desk_restored_at_every_step_acts_like_one_that_ran_on(steps, tight):
         patch.setattr(grouping, "FLOOD_EVENTS", 2)
         patch.setattr(ledger, "MOST_UNJUDGED", 4 if tight else 100)
         steady, restarted = Queue(pool=4), Queue(pool=4)
+        sent = []
         for inbox, pause_s in steps:
             inbox, now = [addressed(message, list(steady.latest)) for message in inbox], steady.now + pause_s
             assert steady.send(*inbox, at=now) == restarted.send(*inbox, at=now)
             restarted.restart()
+            sent += inbox
         assert steady.flush() == restarted.flush()
         assert steady.desk.snapshot() == restarted.desk.snapshot()
     if not tight:
-        listed = [episode for item in steady.items for episode in item.episodes]
+        # An episode that outgrew its dismissal is in the judged item too.
+        judged = {message.id for message in sent if isinstance(message, Verdict)}
+        judged |= {item.merged_into for item in steady.latest.values()}
+        listed = [episode for item in steady.items if item.id not in judged for episode in item.episodes]
         assert len(listed) == len(set(listed))
 
 
