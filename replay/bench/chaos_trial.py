@@ -178,7 +178,7 @@ def run_chaos(
             deadline = time.monotonic() + 60
             while any((faults := _audit(kafka, feed, verdicts)).values()) and time.monotonic() < deadline:
                 time.sleep(1)
-    figures = {
+    figures: dict[str, object] = {
         "workers killed": kills + sum(blow == "worker" for blow in blows[4::5]),
         "broker restarts": broker_restarts,
         "records": feed.records,

@@ -68,7 +68,7 @@ class _Fleet:
             sender.poll(0)
 
 
-def _producer(kafka: KafkaSettings, **config: str | int) -> Producer:
+def _producer(kafka: KafkaSettings, config: dict[str, object]) -> Producer:
     limits = {"queue.buffering.max.messages": 1_000_000, "message.max.bytes": 4 * 2**20}
     return Producer({"bootstrap.servers": kafka.bootstrap, "enable.idempotence": True} | limits | config)
 
@@ -120,7 +120,7 @@ def _backlog(bootstrap: str, per_message: int, channels: int, sources: int, scal
     fleet, warm = _Fleet(sources, channels, WARM_UP_S + seconds), WARM_UP_S * RATE_HZ
     early, timed = warm * sources, seconds * RATE_HZ * sources
     with _topics(bootstrap) as kafka:
-        sender = _producer(kafka, **{"transactional.id": kafka.prefix, "transaction.timeout.ms": 900_000})
+        sender = _producer(kafka, {"transactional.id": kafka.prefix, "transaction.timeout.ms": 900_000})
         sender.init_transactions()
         sender.begin_transaction()
         fleet.send(sender, kafka.topics.telemetry, range(0, warm, per_message))
@@ -164,7 +164,7 @@ def _publish_live(sender: Producer, kafka: KafkaSettings, fleet: _Fleet, seconds
 
 
 def _warm_up(kafka: KafkaSettings, fleet: _Fleet, per_message: int) -> Producer:
-    sender = _producer(kafka, **{"linger.ms": 10})
+    sender = _producer(kafka, {"linger.ms": 10})
     fleet.send(sender, kafka.topics.telemetry, range(0, WARM_UP_S * RATE_HZ, per_message))
     sender.flush()
     return sender

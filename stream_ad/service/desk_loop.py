@@ -111,7 +111,8 @@ class _ActiveDesk:
             if (missed := first - self._positions.get(partition, first)) > 0:
                 metrics.LOST_MESSAGES.inc(missed)
                 log.warning("desk: Kafka removed %d unread messages of %s", missed, partition.topic)
-            membership.start(partition, max(first, self._positions.get(partition, 0)))
+            self._positions[partition] = max(first, self._positions.get(partition, 0))
+            membership.start(partition, self._positions[partition])
 
     def step(self, messages: list[Any], reader: KafkaConsumer) -> None:
         inbox = [entry for message in messages if (entry := self._read(message))]

@@ -21,7 +21,9 @@ class _Positions(Struct):
 
 
 def encode_positions(positions: Mapping[TopicPartition, int]) -> bytes:
-    return pack(_KIND, _FORMAT, _Positions([(*where, offset) for where, offset in sorted(positions.items())]))
+    return pack(
+        _KIND, _FORMAT, _Positions([(it.topic, it.partition, positions[it]) for it in sorted(positions)])
+    )
 
 
 def decode_positions(data: bytes | None) -> dict[TopicPartition, int]:

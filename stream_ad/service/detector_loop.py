@@ -1,6 +1,7 @@
 """The detector stage on Kafka: telemetry in; episodes, dead letters and checkpoints out."""
 
 import logging
+import math
 import time
 from contextlib import ExitStack
 
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 TICK_S = 1.0
 _FRESH_S = 3.0  # for how long a broker's answer counts as news
+_RECONNECT_S = 10.0  # after an outage, producers may take this much longer than we do to come back
 _FETCH_BYTES = 8 * 2**20
 _SOURCES_REPORTED_A_SECOND = 500
 
@@ -68,7 +70,8 @@ class DetectorLoop:
         self._lanes: dict[TopicPartition, Lane] = {}
         self._committed: dict[TopicPartition, OffsetAndMetadata] = {}
         self._report_due: dict[TopicPartition, float] = {}
-        self._ticked = self._assigned = time.monotonic()
+        self._last_ends: dict[TopicPartition, float] = {}
+        self._ticked = self._assigned = self._listen_from = time.monotonic()
         stack.callback(self._keep_only, [])
 
     def run(self) -> None:
@@ -96,10 +99,10 @@ class DetectorLoop:
     def _take(self, assignment: list[TopicPartition]) -> None:
         self._keep_only(assignment)
         manifests = self._tools.checkpoints.manifests() if assignment else {}
-        firsts, ends = (
-            self._side_reader.beginning_offsets(assignment),
-            self._side_reader.end_offsets(assignment),
-        )
+        firsts = self._side_reader.beginning_offsets(assignment)
+        ends = self._side_reader.end_offsets(assignment)
+        self._last_ends = {}
+        self._reader.heard.clear()
         for partition in assignment:
             stored, lane = manifests.get(partition.partition), self._lanes.get(partition)
             if not lane or (stored and stored.epoch > lane.manifest.epoch):  # another owner came between
@@ -177,25 +180,31 @@ class DetectorLoop:
 
     def _tick(self) -> None:
         now = time.monotonic()
-        passed, self._ticked = min(now - self._ticked, 2 * TICK_S), now
+        passed, self._ticked = now - self._ticked, now
+        was_busy = passed > _FRESH_S and self._pulse.ready  # so it had not asked Kafka for news
         unheard = []
         for partition, lane in self._lanes.items():
             heard = self._reader.heard.get(partition)
             lag = max(0, heard.end - lane.position) if heard else 0
-            if heard and now - heard.at < _FRESH_S + self._settings.batch_wait_s:
-                lane.clock += passed
-                if not lag and not lane.replaying:
-                    lane.notice_silence()
-            elif not lag and now - max(self._assigned, heard.at if heard else 0) > 3 * _FRESH_S:
-                unheard.append(partition.partition)
-            self._report(lane, lag, now)
+            # A busy partition always has a fetch waiting, so it is enough to have read the last tick's.
+            caught_up = lane.position >= self._last_ends.get(partition, math.inf) and not lane.replaying
+            unheard_s = now - (heard.at if heard else self._assigned)
+            if unheard_s < _FRESH_S + self._settings.batch_wait_s:
+                self._last_ends[partition] = heard.end if heard else math.inf
+                if caught_up and now > self._listen_from:
+                    lane.notice_silence(min(passed, 2 * TICK_S))
+            elif not was_busy:
+                self._listen_from = now + _RECONNECT_S
+                if unheard_s > 3 * _FRESH_S:
+                    unheard.append(partition.partition)
+            self._report(lane, lag, caught_up, now)
         self._commit_offsets()
         if unheard:
             self._pulse.waiting(f"no broker answers for partitions {unheard} of {self._topics.telemetry}")
         else:
             self._pulse.working()
 
-    def _report(self, lane: Lane, lag: int, now: float) -> None:
+    def _report(self, lane: Lane, lag: int, caught_up: bool, now: float) -> None:
         number = lane.partition.partition
         metrics.LAG_RECORDS.labels(number).set(lag)
         metrics.LAG_SECONDS.labels(number).set(max(0, time.time() - lane.sent_at) if lag else 0)
@@ -209,9 +218,7 @@ class DetectorLoop:
         gauges.show_sources(number, statuses)
         for report in fleet.encode_sources(number, statuses):
             self._outbox.send(self._topics.fleet, None, report, partition=0)
-        if not (lag or lane.keyless or lane.replaying) and (
-            moved := self._watcher.fleet.moved(number, statuses)
-        ):
+        if caught_up and not lane.keyless and (moved := self._watcher.fleet.moved(number, statuses)):
             lane.forget(moved)
 
     def _positions(self) -> dict[TopicPartition, OffsetAndMetadata]:

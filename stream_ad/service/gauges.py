@@ -48,7 +48,7 @@ def show_sources(partition: int, statuses: Sequence[SourceStatus]) -> None:
         gauge.labels(partition, "max").set(max(ratios, default=0))
 
 
-def show_desk(status: DeskStatus, unattended: Mapping[str, int], lag: int) -> None:
+def show_desk(status: DeskStatus, unattended: Mapping[Kind, int], lag: int) -> None:
     metrics.BUDGET_PER_HOUR.labels("active").set(status.budget_per_hour)
     metrics.BUDGET_LEFT.labels("active").set(status.budget_left)
     metrics.POOL.labels("active").set(status.pool)

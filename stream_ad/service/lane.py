@@ -69,7 +69,7 @@ class Lane:
         self.manifest = manifest
         self.position = manifest.offset
         self.detector = tools.recipe.new_detector()
-        self.clock = 0.0  # seconds for which Kafka was heard, so that an outage is nobody's silence
+        self.clock = 0.0  # runs only while caught up, so that no outage or backlog passes for silence
         self.sent_at = time.time()  # Kafka's timestamp of the newest messages read
         self.keyless = False
         self._tools = tools
@@ -133,7 +133,8 @@ class Lane:
         self.manifest.act_offset = offset + 1
         self.save_now([act.source] if isinstance(act, Shelve) else act.sources, output.episodes)
 
-    def notice_silence(self) -> None:
+    def notice_silence(self, passed_s: float) -> None:
+        self.clock += passed_s
         if episodes := self.detector.idle(self.clock).episodes:
             self.save_now({episode.source for episode in episodes}, episodes)
 

@@ -71,8 +71,10 @@ def forget_sources(kafka: KafkaSettings, names: Collection[str]) -> None:
             raise UserError(f"no checkpoint holds a source called {min(unknown)!r}: check its spelling")
         for manifest, sources in zip(manifests, held, strict=True):
             if sources:
-                end = reader.end_offsets([TopicPartition(kafka.topics.telemetry, manifest.partition)])
-                part = Part(*end.values(), dict.fromkeys(sources, b""))
+                (end,) = reader.end_offsets(
+                    [TopicPartition(kafka.topics.telemetry, manifest.partition)]
+                ).values()
+                part = Part(end, dict.fromkeys(sources, b""))
                 manifest.parts.append(checkpoints.write_part(manifest, part))
                 checkpoints.commit(manifest)
 

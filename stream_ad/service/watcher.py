@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Protocol
@@ -18,6 +19,7 @@ from stream_ad.service.pulse import Pulse
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics
 
+_MOST_UNSHOWN = 20_000
 _REFRESH_S = 1
 _PATIENCE_MS = 4000
 
@@ -38,6 +40,7 @@ class Watcher:
         self.caught_up = threading.Event()  # the topics exist, and all earlier acts are known
         self._settings = settings
         self._view = view
+        self._unshown: OrderedDict[bytes, Any] = OrderedDict()  # each item's last message
         self._positions: dict[TopicPartition, int] = {}
 
     def session(self) -> None:
@@ -50,19 +53,18 @@ class Watcher:
             ends = reader.end_offsets(partitions)
             for partition, position in (self._positions | {fleet: ends[fleet]}).items():
                 reader.seek(partition, position)
-            refreshed = 0.0
+            refreshed, behind = 0.0, partitions
             while self.pulse.beat():
                 for partition, messages in reader.poll(250).items():
                     self._take(partition.topic, messages)
                     self._positions[partition] = messages[-1].offset + 1
-                if not self.pulse.ready:
-                    behind = [
-                        each for each in ends if (reader.position(each, _PATIENCE_MS) or 0) < ends[each]
-                    ]
-                    if acts not in behind:
-                        self.caught_up.set()
-                    if not behind:
-                        self.pulse.working()
+                behind = [it for it in behind if (reader.position(it, _PATIENCE_MS) or 0) < ends[it]]
+                if acts not in behind:
+                    self.caught_up.set()
+                if not behind:  # not sooner, or an item that a reset deleted would reach the view
+                    self._view.put_items(items_in(self._unshown.values()))
+                    self._unshown.clear()
+                    self.pulse.working()
                 if time.monotonic() - refreshed > _REFRESH_S:
                     refreshed = time.monotonic()
                     self.fleet.refresh()
@@ -72,8 +74,11 @@ class Watcher:
     def _take(self, topic: str, messages: list[Any]) -> None:
         topics = self._settings.topics
         if topic == topics.queue:
-            last = {message.key: message for message in messages}
-            self._view.put_items(items_in(last.values()))
+            for message in messages:
+                self._unshown[message.key] = message
+                self._unshown.move_to_end(message.key)
+                if len(self._unshown) > _MOST_UNSHOWN:
+                    self._unshown.popitem(last=False)
             return
         for message in messages:
             if topic == topics.acts:

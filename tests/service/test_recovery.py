@@ -4,19 +4,24 @@ import random
 import threading
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from replay.bench.rig import messages_on
 from stream_ad.detect import silence
 from stream_ad.detect.detector import Detector
+from stream_ad.detect.settings import DetectorSettings
 from stream_ad.errors import UserError
+from stream_ad.model.rows import RowModel
+from stream_ad.model.settings import TrainSettings
 from stream_ad.packing import pack
-from stream_ad.records import Shelve, Verdict
+from stream_ad.records import Frame, Layout, Shelve, Verdict
 from stream_ad.service import lane, pulse, wire
 from stream_ad.service.client import read_queue, send_feedback
 from stream_ad.service.detector_loop import DetectorLoop
 from stream_ad.service.kafka import admin, producer
+from stream_ad.settings import Span
 from stream_ad.telemetry.messages import encode_frame
 from tests.service.support import (
     alerts,
@@ -298,5 +303,24 @@ def test_rewind_skip_and_forget(kafka, start, command):
     command("reset", "--to", "latest", "--desk")
     assert records_read() == (0, 0)
     assert read_queue(kafka) == []
+    running = start(kafka, role="desk").ready()
+    assert running.board.queue_json() == []
+    running.stop()
     command("reset", "--to", "2001-01-01")
     assert [it.id for it in start(kafka).until(lambda: alerts(kafka))] == [item.id]
+
+
+def test_a_self_trained_model_survives_a_restart(kafka, start, monkeypatch):
+    monkeypatch.setattr("stream_ad.detect.rows.TrainSettings", lambda: TrainSettings(steps=90))
+    values = np.random.default_rng(0).normal(size=(700, 6))
+    values[600:605] += 30
+    rows = Frame("table", Layout(tuple(f"v{n}" for n in range(1, 7))), np.arange(700.0), values)
+    settings = DetectorSettings(baseline=Span(rows=400))
+    publish(kafka, rows.take(slice(500)))
+    running = start(kafka, settings)
+    running.until(lambda: is_drained(kafka))
+    running.stop()
+    monkeypatch.delattr(RowModel, "fit")
+    publish(kafka, rows.take(slice(500, None)))
+    items = start(kafka, settings).until(lambda: is_drained(kafka) and alerts(kafka))
+    assert 600 in [item.start for item in items]

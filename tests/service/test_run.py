@@ -10,6 +10,7 @@ from replay.bench.rig import WorkerProcess, messages_on, wait_for
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.model.bundle import load_bundle
+from stream_ad.settings import Span
 from stream_ad.telemetry.files import read_files
 from stream_ad.telemetry.messages import encode_frame
 from stream_ad.telemetry.read_settings import ReadSettings
@@ -172,3 +173,12 @@ def test_renamed_topics(kafka_settings, start):
     start(kafka).ready().until(lambda: alerts(kafka))
     assert messages_on(kafka, f"{kafka.prefix}_alarms")
     assert not messages_on(kafka, f"{kafka.prefix}.queue")
+
+
+def test_a_real_generator_trip_alerts_within_two_seconds_with_no_model(kafka, start, command, data):
+    path = data / "pmu" / "oge_terminal1.csv"
+    trip = next(iter(read_files([path], ReadSettings()))).frame.times[0] + 120.4
+    running = start(kafka, DetectorSettings(baseline=Span(seconds=60)))
+    command("replay", path, "--speed", "max")
+    first = min(running.until(lambda: alerts(kafka)), key=lambda item: item.raised)
+    assert trip <= first.raised <= trip + 2
