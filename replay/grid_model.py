@@ -23,7 +23,7 @@ SETTINGS = TrainSettings(hidden_size=12, latent_size=4, steps=6000, encoding_wei
 
 
 def varied_sources(seeds: range) -> Iterator[Frame]:
-    """Lone PMUs and concentrators at the usual rates; some noisy, slow, with few channels or unknown names."""
+    """Lone PMUs and concentrators; some noisy, some slow, some with few channels or unknown names."""
     for seed in seeds:
         random = np.random.default_rng(seed)
         pmus, rate_hz = (

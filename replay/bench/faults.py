@@ -1,7 +1,7 @@
 """`bench faults`: silence on a healthy fleet, and faults and attacks on four-PMU sources."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -24,7 +24,8 @@ def _healthy(method: "Method", pmu_hours: float) -> Row:
     from replay.grid import recording
     from stream_ad.detect.settings import DEFAULT_BASELINE
 
-    hours, done, outcomes = min(SOURCE_HOURS, pmu_hours / 8), 0.0, []
+    hours, done = min(SOURCE_HOURS, pmu_hours / 8), 0.0
+    outcomes: list[tuple[int, Any, int]] = []
     while done < pmu_hours - 1e-6:
         seed = 1000 + len(outcomes)
         pmus = 4 if seed % 5 == 0 else 1
@@ -77,7 +78,7 @@ def faults(
     comparison: Comparison,
     as_json: bool,
 ) -> None:
-    """False alerts on a healthy simulated fleet, and injected faults, also in RECORDINGS' healthy stretches."""
+    """False alerts on a healthy fleet, and injected faults, also in RECORDINGS' healthy stretches."""
     from replay.bench.methods import OTHERS, ours
     from replay.bench.trials import real_trials, run_trials, simulated_trials
     from replay.grid_faults import FAULT_KINDS

@@ -28,7 +28,8 @@ def judge(alerts: Sequence["Alert"], origin: float, events: Sequence[Event]) -> 
     false = sum(
         time < quiet_until and not any(it.start <= time <= it.end for it in events) for time in raised
     )
-    found, met = [], not false and len(alerts) <= len(events) + SPARE_ALERTS
+    found: list[str] = []
+    met = not false and len(alerts) <= len(events) + SPARE_ALERTS
     for event in required:
         within = [
             (time, it) for time, it in zip(raised, alerts, strict=True) if event.start <= time <= event.end

@@ -87,8 +87,7 @@ def _no_ensemble() -> Bundle:
 def _untrained() -> Bundle:
     from stream_ad.model.training import train_ensemble
 
-    # One step on zeros leaves the weights as they were drawn.
-    ensemble = train_ensemble(np.zeros_like(_healthy()[:8]), replace(SETTINGS, steps=1))
+    ensemble = train_ensemble(_healthy(), replace(SETTINGS, steps=0))
     return Bundle("untrained", WindowModel.calibrated(ensemble.state(), _healthy()))
 
 
@@ -110,7 +109,7 @@ def _other_method(score: Callable[[Floats, int], Floats], frames: Sequence[Frame
 
 
 def _pca(values: Floats, fitted: int) -> Floats:
-    """Hotelling's T squared within 95% of the variance plus the error outside it, each over its usual size."""
+    """Hotelling's T squared within 95% of the variance plus the error outside it, each over its mean."""
     from sklearn.decomposition import PCA
     from sklearn.preprocessing import StandardScaler
 
@@ -128,7 +127,7 @@ def _half_space_trees(values: Floats, fitted: int) -> Floats:
     from river.anomaly import HalfSpaceTrees
     from river.preprocessing import MinMaxScaler
 
-    model = MinMaxScaler() | HalfSpaceTrees(window_size=min(250, fitted // 2), seed=0)  # type: ignore[no-untyped-call]
+    model = MinMaxScaler() | HalfSpaceTrees(window_size=min(250, fitted // 2), seed=0)
     scores = np.empty(len(values))
     for row, record in enumerate(dict(enumerate(row)) for row in values.tolist()):
         scores[row] = model.score_one(record)

@@ -57,7 +57,7 @@ RECORDINGS = (
 
 
 class Stretch(NamedTuple):
-    """A part of one or more recordings with no event, long enough for a baseline, a fault and 30 s after it."""
+    """A part of recordings with no event, long enough for a baseline, a fault and 30 s after it."""
 
     stems: tuple[str, ...]
     start: float

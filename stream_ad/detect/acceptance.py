@@ -1,7 +1,7 @@
 """Taking the level that channels have now as normal, and taking that back."""
 
-from msgspec import Struct
 import numpy as np
+from msgspec import Struct
 
 from stream_ad.features import tone
 from stream_ad.features.extractor import Extractor

@@ -30,7 +30,7 @@ def best_candidate(
     traces, scores = explain.evidence(source, extractor, ranked, shown, limit, detailed=False)
     change = explain.largest_change(extractor, ranked[0], run)
     size = explain.amount(extractor, ranked[0], change, traces[0].expected[-1])
-    start = float(marks[first, START])
+    start, side = float(marks[first, START]), "above" if change > 0 else "below"
     return Episode(
         id=episode_id(source, start, "candidate"),
         revision=0,
@@ -43,7 +43,7 @@ def best_candidate(
         end=float(marks[after - 1, END]),
         channels=[trace.channel for trace in traces],
         severity=round(float(marks[peak, SCORE]) / limit, 3),
-        summary=f"{source}: {traces[0].channel} was {size} {'above' if change > 0 else 'below'} its usual level.",
+        summary=f"{source}: {traces[0].channel} was {size} {side} its usual level.",
         model=model,
         evidence=traces,
         scores=scores,

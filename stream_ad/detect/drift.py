@@ -14,7 +14,7 @@ class DriftWatch:
         from river.drift import PageHinkley  # slow to import, and only the fleet view needs it
 
         # In alert limits: a lasting rise of a twentieth is let pass.
-        self._test = PageHinkley(min_instances=10, delta=0.05, threshold=0.5, mode="up")  # type: ignore[no-untyped-call]
+        self._test = PageHinkley(min_instances=10, delta=0.05, threshold=0.5, mode="up")
         self._spans = 0
         self._found_at: int | None = None
 
@@ -22,7 +22,7 @@ class DriftWatch:
         """Returns how many drifts were found."""
         unseen, found = min(source.spans - self._spans, len(source.typical_scores)), 0
         for back in range(unseen, 0, -1):
-            self._test.update(source.typical_scores[-back])  # type: ignore[no-untyped-call]
+            self._test.update(source.typical_scores[-back])
             if self._test.drift_detected:
                 self._found_at, found = source.spans - back, found + 1
         self._spans = source.spans

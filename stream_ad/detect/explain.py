@@ -162,7 +162,7 @@ def extended(episode: Episode, traces: list[Trace], scores: ScoreTrace | None) -
 
 
 def vector(source: str, extractor: Extractor, lead: int, windows: slice, change: float) -> list[float]:
-    """The policy's view, of one length for every source: deviation by role and shape, duration, spread, owner."""
+    """The policy's view, as long for any source: deviation by role and shape, duration, spread, owner."""
     tape = extractor.tape
     loud = tape.levels[windows, LOUDNESS] >= CALM
     owner = hashlib.blake2b(f"{source}\0{extractor.channels[lead].pmu}".encode(), digest_size=8).digest()

@@ -60,7 +60,7 @@ def _is_the_tone(extractor: Extractor, channel: int, peak: int, amplitude: float
 
 
 def _unfold(frequency_hz: float, extractor: Extractor, channel: int) -> float:
-    """Samples are coarser than records, so a fast wave shows as a slow one. The records' own turn tells which."""
+    """In samples, a wave above 5 Hz shows as a slower one. The records' own turn tells which it is."""
     track, shape = extractor.tracks[channel], extractor.shape
     if extractor.features[0, channel, ROUGH] < LOUD or shape.per_sample == 1:
         return frequency_hz

@@ -4,7 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stream_ad.detect import explain
@@ -51,7 +51,7 @@ class _Draft(NamedTuple):
 class Rows(Source, tag="rows", kw_only=True, dict=True):
     layout: Layout
     own_model: RowModelState | None = None  # trained on the baseline, for want of a bundle that fits
-    learning: list[Frame] = []
+    learning: list[Frame] = field(default_factory=list)
     time: float | None = None
     best: Mark | None = None  # of the present span
     alarm: Alarm | None = None
@@ -85,7 +85,7 @@ class Rows(Source, tag="rows", kw_only=True, dict=True):
         elapsed = np.cumsum(
             np.diff(frame.times, prepend=frame.times[0] if self.time is None else self.time).clip(0)
         )
-        within = int(min(len(frame), max(span.rows, np.searchsorted(elapsed, span.seconds - 1e-6))))
+        within = int(min(len(frame), max(span.rows, int(np.searchsorted(elapsed, span.seconds - 1e-6)))))
         if within:
             self.time = float(frame.times[within - 1])
         span.rows -= within

@@ -1,6 +1,7 @@
 """The detector's work on one time series."""
 
 import numpy as np
+from msgspec import field
 from msgspec.structs import replace
 
 from stream_ad.detect.acceptance import Acceptance
@@ -33,8 +34,9 @@ class Series(Source, tag="series", kw_only=True):
     extractor: Extractor | None = None
     disturbed_s: float | None = None  # how far into the baseline something like an event lay
     span_alerted: bool = False
-    acceptances: list[Acceptance] = []
-    provisional: list[Episode] = []  # sent while silent, to be closed when records come again
+    acceptances: list[Acceptance] = field(default_factory=list)
+    # Sent while silent, and to be closed when records come again.
+    provisional: list[Episode] = field(default_factory=list)
 
     def is_due(self) -> bool:
         """A poll brings a record or two, and nothing can be done with less than a window."""

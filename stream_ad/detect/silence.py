@@ -19,14 +19,15 @@ def has_fallen_silent(series: Series, now: float) -> bool:
 
 
 def report_silence(series: Series, context: Context) -> Work:
-    """The tail is scored on a copy. If the records were only delayed, the source goes on as if they were not."""
+    """The tail is scored on a copy, so that records which were only delayed change nothing."""
     ending = copied(series)
     aside = Context(context.settings, context.bundle, Counter())
     yield from ending.work(aside, final=True)
     assert ending.intake.clock
     if ending.intake.clock.last is None:
         return
-    sent = {it.episode.id: it.episode.revision for it in (*series.alerts.open, *series.losses.open)}
+    known = [alert.episode for alert in series.alerts.open] + [loss.episode for loss in series.losses.open]
+    sent = {episode.id: episode.revision for episode in known}
     last = ending.intake.clock.last.time
     silence = quality_episode(
         context, series.name, "gap", "no records are arriving", (last, last, last), "open"

@@ -31,7 +31,7 @@ _MAD_TO_SIGMA = 1.4826
 def _quantile(values: Floats, share: float) -> Floats:
     """Down the first axis, past NaN. np.nanquantile loops in Python over the other axes."""
     rank = np.round(share * np.maximum(np.isfinite(values).sum(axis=0) - 1, 0)).astype(int)
-    return np.take_along_axis(np.sort(values, axis=0), rank[None], axis=0)[0]
+    return np.take_along_axis(np.sort(values, axis=0), rank[None], axis=0).reshape(values.shape[1:])
 
 
 def _spread(values: Floats) -> Floats:
@@ -46,12 +46,13 @@ def _wander(means: Floats) -> Floats:
 
     def variance_of_averages(block: int) -> Floats:
         blocks = means[: len(means) // block * block].reshape(-1, block, means.shape[1])
-        return np.nanvar(np.nanmean(blocks, axis=1), axis=0)
+        return np.asarray(np.nanvar(np.nanmean(blocks, axis=1), axis=0))
 
     block = int(min(SMOOTH, len(means) // 4))
     excess = variance_of_averages(block) / (np.nanmean(np.diff(means, axis=0) ** 2, axis=0) / 2 / block)
     lasting = variance_of_averages(max(1, len(means) // 8)) / np.nanvar(means, axis=0)
-    return np.clip(np.nan_to_num(np.minimum(np.log10(excess / 12), (lasting - 0.1) / 0.3)), 0, 1)
+    wander: Floats = np.minimum(np.log10(excess / 12), (lasting - 0.1) / 0.3)
+    return np.nan_to_num(wander).clip(0, 1)
 
 
 def _set_floors(tracks: Table, means: Floats, pmus: Ints) -> None:
@@ -100,7 +101,7 @@ def _fit_mixing(tracks: Table, means: Floats) -> Floats:
     if not 2 <= len(chosen) <= min(MOST_MIXED, len(values) / 20):
         return np.zeros((0, 0))
     scaled = (values - values.mean(axis=0)) / spread[chosen]
-    # No instrument is trusted below its floor, or a change in how values are rounded would break the relations.
+    # No instrument is trusted below its floor, or a change of rounding would break the relations.
     levels = np.maximum(np.abs(tracks["slow"]), tracks["least_level"])[chosen]
     errors = tracks["floor"][chosen, PEER] * levels
     ridge = np.diag(1e-3 + (errors / spread[chosen]) ** 2)

@@ -63,7 +63,7 @@ class Extractor(Struct):
         return int(self.watch["windows"][0])
 
     def advance(self, windows: Windows) -> tuple[int, bool]:
-        """Put windows on the tape, up to the first that needs a look. Returns their number, and whether one does."""
+        """Put windows on the tape, up to the first that needs a look. Returns how many, and if one did."""
         tape = self.tape
         tape.make_room(len(windows.times))
         state = (self.watch, self.tracks, self.spectra, self.mixing, self.features, tone.BASIS)

@@ -59,7 +59,9 @@ def wire_signals(channels: Sequence[Channel], step_s: float) -> Table:
         for column, channel in enumerate(channels)
         if channel.role == "status" and channel.name.lower().endswith(("stat", "status"))
     }
-    parts = {(it.role, phasor_name(it.name)): column for column, it in enumerate(channels)}
+    parts: dict[tuple[str, str], int] = {
+        (it.role, phasor_name(it.name)): column for column, it in enumerate(channels)
+    }
     angles = sorted(
         (index for index, channel in enumerate(measured) if is_angle(channel)),
         key=lambda index: ("voltage", "", "current").index(measured[index].quantity),

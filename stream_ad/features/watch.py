@@ -74,7 +74,7 @@ def _listen(watch: Row, tracks: Row, spectra: Singles, basis: Singles, levels: S
                     samples[window * per_window + sample] = levels[
                         end - windows + window, SAMPLE + sample, channel
                     ]
-            learn = not watch.alerting and track.tone < LOUD or not watch.fitted
+            learn = not watch.fitted or (not watch.alerting and track.tone < LOUD)
             tone.listen(track, samples[-tone.LENGTH :], spectra[channel], basis, sums, learn)
         elif track.missed > windows:
             track.tone = 0.0

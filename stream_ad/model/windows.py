@@ -53,7 +53,7 @@ class WindowModel:
     def fit(
         cls, sequences: Singles, settings: TrainSettings, progress: Callable[[int, int], None] | None = None
     ) -> Self:
-        """Train on healthy sequences in order of time, and calibrate on stretches that training did not see."""
+        """Train on healthy sequences, in order of time; calibrate on stretches held out of that."""
         from stream_ad.model.training import train_ensemble  # scoring does without torch
 
         sequences = sequences[sequences.max(axis=(1, 2)) < STRIKING]  # an event that nobody labelled

@@ -199,9 +199,8 @@ def parse_override(override: str) -> tuple[str, dict[str, str]]:
         roles[quantity] = {"role": "magnitude", "quantity": quantity}
         roles[f"{quantity}-angle"] = {"role": "angle", "quantity": quantity}
     if not pattern or not assignment or role not in roles:
-        raise UserError(
-            f"--channel {override!r}: write PATTERN=ROLE[@PMU], with ROLE among {', '.join(filter(None, roles))}"
-        )
+        names = ", ".join(filter(None, roles))
+        raise UserError(f"--channel {override!r}: write PATTERN=ROLE[@PMU], with ROLE among {names}")
     return pattern, roles[role] | ({"pmu": pmu} if pmu else {})
 
 
