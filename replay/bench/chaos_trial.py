@@ -2,6 +2,7 @@
 
 import logging
 import random
+import signal
 import statistics
 import threading
 import time
@@ -133,7 +134,7 @@ def run_chaos(
 ) -> tuple[dict[str, object], dict[str, int]]:
     """What was done, and counts that must all be 0."""
     chance, began = random.Random(seed), time.monotonic()
-    blows = ["worker"] * kills + ["broker"] * broker_restarts
+    blows = ["worker"] * kills + ["broker"] * broker_restarts + ["freeze"] * (kills // 10)
     chance.shuffle(blows)
     options = [
         "--baseline",
@@ -155,12 +156,18 @@ def run_chaos(
                     wait_for(lambda: first.ready() and second.ready() and _covered(workers), every_s=0.25)
                     _judge_one(kafka, verdicts)
                     time.sleep(chance.uniform(0, 3))
-                    log.info("blow %d of %d: the %s", number, len(blows), blow)
+                    log.info("blow %d of %d: %s", number, len(blows), blow)
                     if blow == "broker":
                         chance.choice([broker.kill, broker.stop])()
                         broker.start()
                         continue
                     chance.shuffle(workers)
+                    if blow == "freeze":  # it wakes up believing that it still owns its partitions
+                        workers[0].process.send_signal(signal.SIGSTOP)
+                        wait_for(lambda: _covered(workers[1:]))
+                        time.sleep(chance.uniform(0, 4))
+                        workers[0].process.send_signal(signal.SIGCONT)
+                        continue
                     workers[0].kill()
                     killed = time.monotonic()
                     if number % 5 == 0:  # the other dies too, around the time that it takes over
@@ -180,6 +187,7 @@ def run_chaos(
                 time.sleep(1)
     figures: dict[str, object] = {
         "workers killed": kills + sum(blow == "worker" for blow in blows[4::5]),
+        "workers frozen": blows.count("freeze"),
         "broker restarts": broker_restarts,
         "records": feed.records,
         "bad messages": len(feed.bad),

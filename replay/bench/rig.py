@@ -134,7 +134,7 @@ class WorkerProcess:
 def peak_memory_mb(pid: int) -> float:
     """Linux only."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 1e6
+    return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 1e6
 
 
 def cpu_seconds(pid: int) -> float:

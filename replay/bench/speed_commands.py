@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from replay.bench.loads import RATE_HZ, Station
 from replay.bench.output import Row
-from replay.bench.rig import Metrics, cpu_seconds, fetch, free_address, wait_for
+from replay.bench.rig import Metrics, cpu_seconds, fetch, free_address, peak_memory_mb, wait_for
 from replay.bench.speed_peer import RiverScorer
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
@@ -44,15 +44,17 @@ class _Cost(NamedTuple):
 
 def _cost(*arguments: object) -> _Cost:
     """Of the whole command, start-up included."""
-    began = time.monotonic()
-    with subprocess.Popen(
-        [*_COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-    ) as child:
-        errors = child.stderr.read() if child.stderr else b""
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(errors.decode())
-    return _Cost(time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+    began, peak_mb = time.monotonic(), 0.0
+    with tempfile.TemporaryFile() as output:
+        with subprocess.Popen([*_COMMAND, *map(str, arguments)], stdout=output, stderr=output) as child:
+            # The peak in `wait4` would include this process's memory from before the exec.
+            while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+                peak_mb = max(peak_mb, peak_memory_mb(child.pid))
+                time.sleep(0.01)
+        if ended[1]:
+            output.seek(0)
+            raise RuntimeError(output.read().decode())
+    return _Cost(time.monotonic() - began, ended[2].ru_utime + ended[2].ru_stime, peak_mb)
 
 
 def _save(path: Path, rows: int) -> Path:
@@ -87,7 +89,8 @@ def scans(scale: float) -> Iterator[Row]:
             for name, rows in (("long.csv", many), ("long.parquet", many), ("7-minutes.csv", few))
         ]
         river = _river_rows_per_cpu_s(files[0][0])
-        _cost("scan", files[-1][0])  # compiles the kernels, if this is the first use
+        # The first use may compile the kernels.
+        start_up_s = min(_cost("scan", _save(Path(folder, "tiny.csv"), 2000)).cpu_s for _ in range(2))
         for path, rows in files:
             cost = _cost("scan", path)
             yield {
@@ -98,6 +101,9 @@ def scans(scale: float) -> Iterator[Row]:
                 "rows/CPU-s": rows / cost.cpu_s,
                 "River rows/CPU-s": river,
                 "times River": round(rows / cost.cpu_s / river, 1),
+                "without start-up": round(rows / (cost.cpu_s - start_up_s) / river, 1)
+                if rows > few * 10
+                else None,
             }
 
 

@@ -6,13 +6,14 @@ mark, and sends the scores of every `PROBE_EVERY`th record, with that record's t
 """
 
 import sys
+import warnings
 from collections import defaultdict
 from typing import Any
 
 from river.anomaly import HalfSpaceTrees
 from river.preprocessing import MinMaxScaler
 
-PROBE_EVERY = 500
+PROBE_EVERY = 199
 
 
 class RiverScorer:
@@ -30,7 +31,9 @@ class RiverScorer:
 
 def main(bootstrap: str, topic: str, output: str, records_per_message: int, marks: set[int]) -> None:
     import orjson
-    from quixstreams import Application
+
+    with warnings.catch_warnings(record=True):  # its own imports are deprecated
+        from quixstreams import Application
 
     score, count = RiverScorer(), 0
 

@@ -86,7 +86,7 @@ def _topics(bootstrap: str, partitions: int = 1) -> Iterator[KafkaSettings]:
 def _peer(kafka: KafkaSettings, records_per_message: int, *marks: int) -> Iterator[tuple[int, IO[bytes]]]:
     """Its process id, and a stream with a line for each mark that it reaches."""
     arguments = [kafka.bootstrap, kafka.topics.telemetry, kafka.topics.episodes, records_per_message, *marks]
-    command = [sys.executable, "-W", "ignore", "-m", "replay.bench.speed_peer", *map(str, arguments)]
+    command = [sys.executable, "-m", "replay.bench.speed_peer", *map(str, arguments)]
     with (
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(command, stdout=subprocess.PIPE, cwd=folder) as peer,

@@ -6,7 +6,6 @@ one message. That rests on its internals, so `pyproject.toml` pins its minor ver
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,7 +22,6 @@ from stream_ad.records import Ints
 # Without sessions a broker answers for every partition in every fetch, which shows that it is there.
 BATCH_CONFIG = {"enable_incremental_fetch_sessions": False, "auto_offset_reset": "none"}
 _BYTES_AT_ONCE = 16 * 2**20
-_READ_BYTES = 2**20
 
 
 @dataclass(slots=True)
@@ -151,19 +149,6 @@ def _open(batches: list[_Batch], bodies: list[memoryview], position: int) -> Mes
     return Messages(offsets, keys, values, batches[0].max_timestamp / 1000)
 
 
-def _read_widely(transport: Any) -> None:
-    """kafka-python reads 4 KiB at a time, and gives up the interpreter's lock for each."""
-    read_rest = transport._sock_recv
-
-    def read() -> tuple[bytes, Exception | None]:
-        with suppress(OSError):  # the library's own read then finds out what is the matter
-            if data := transport._sock.recv(_READ_BYTES):
-                return data, None
-        return read_rest()  # type: ignore[no-any-return]
-
-    transport._sock_recv = read
-
-
 class BatchReader:
     """Polls a consumer that was made with `BATCH_CONFIG`."""
 
@@ -172,15 +157,6 @@ class BatchReader:
         self._consumer = consumer
         consumer._fetcher.__class__ = _BatchFetcher
         consumer._fetcher.heard = self.heard
-        connect = consumer._manager._build_transport
-
-        async def connect_widely(*arguments: Any, **options: Any) -> Any:
-            transport = await connect(*arguments, **options)
-            if not consumer._manager.ssl_enabled:  # TLS hands over 16 KiB at most, and must be drained
-                _read_widely(transport)
-            return transport
-
-        consumer._manager._build_transport = connect_widely
 
     def poll(self, timeout_s: float) -> dict[TopicPartition, list[Any]]:
         return self._consumer.poll(timeout_s * 1000)  # type: ignore[no-any-return]

@@ -16,7 +16,8 @@ from stream_ad.records import Episode, Feedback, Item, Verdict
 from stream_ad.service import fleet, gauges, metrics, wire
 from stream_ad.service.dead_letters import DeadLetters
 from stream_ad.service.desk_state import POSITIONS, DeskState, decode_positions, encode_positions
-from stream_ad.service.kafka import commit_transaction, consumer, producer
+from stream_ad.service.internals import commit_transaction
+from stream_ad.service.kafka import consumer, producer
 from stream_ad.service.membership import Membership, group_config
 from stream_ad.service.outbox import Outbox
 from stream_ad.service.pulse import Pulse

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
-from kafka.net.compat import KafkaNetClient
 
 from stream_ad.errors import UserError
+from stream_ad.service.internals import abandon, quick_network
 from stream_ad.service.settings import KafkaSettings
 
 CONNECT_TIMEOUT_S = 4
@@ -119,9 +119,8 @@ def _connect(kind: Any, settings: KafkaSettings, defaults: dict[str, Any], fixed
     """The user's own options override `defaults`, but not the `fixed` ones that a guarantee rests on."""
     networks = []
 
-    def network(**config: Any) -> KafkaNetClient:
-        networks.append(KafkaNetClient(**config))
-        networks[-1].cluster.config["retry_backoff_ms"] = 20  # every new client waits this out once
+    def network(**config: Any) -> Any:
+        networks.append(quick_network(**config))
         return networks[-1]
 
     config = {
@@ -164,9 +163,8 @@ def _closing(settings: KafkaSettings, client: Any, **close: Any) -> Iterator[Any
     finally:
         with contextlib.suppress(errors.KafkaError):
             client.close(**close)
-        if isinstance(client, KafkaProducer):  # with messages pending, `close` raises before it gets this far
-            client._sender.force_close()
-            client._closed = True
+        if isinstance(client, KafkaProducer):
+            abandon(client)
 
 
 def admin(settings: KafkaSettings) -> contextlib.AbstractContextManager[KafkaAdminClient]:
@@ -188,17 +186,10 @@ def consumer(
 ) -> contextlib.AbstractContextManager[KafkaConsumer]:
     """Reads only committed messages, from the beginning unless told otherwise, and commits nothing itself."""
     # A request waits behind the fetch on its connection, so a long fetch would slow every look-up.
-    defaults = {"fetch_max_wait_ms": 250, "max_poll_records": 5000} | (tuning or {})
+    defaults = {"fetch_max_wait_ms": 250, "max_poll_records": 5000, "max_partition_fetch_bytes": 8 * 2**20}
+    defaults |= tuning or {}
     base = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
     return _closing(settings, _connect(KafkaConsumer, settings, defaults, base | fixed), timeout_ms=1000)
-
-
-def commit_transaction(sender: KafkaProducer) -> None:
-    """The library's own method would wait for ever for a broker that is gone."""
-    outcome = sender._transaction_manager.begin_commit()
-    sender._sender.wakeup()
-    if not outcome.wait(REQUEST_TIMEOUT_S * 1000):
-        raise errors.KafkaTimeoutError("no answer to a commit")
 
 
 def chunks(data: bytes) -> list[bytes]:

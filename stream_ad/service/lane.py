@@ -180,8 +180,9 @@ class Lane:
                 self._counted[name] += grown
 
     def _step(self, messages: Messages, greet: Greeter) -> None:
+        decoder = self._tools.recipe.decoder
         with metrics.STAGE_SECONDS.labels("decode").time():
-            frames, rejects = self._tools.recipe.decoder.decode(messages.keys, messages.values)
+            frames, rejects = decoder.decode(messages.keys, messages.values)
         for index, reason in rejects:
             self._bury(messages, index, reason, "invalid")
         if self._ahead:
@@ -193,19 +194,15 @@ class Lane:
             output = self.detector.step(frames, self.clock)
         self.send(output.episodes, messages.sent_at)
         if output.refused:
-            for index, sources in enumerate(
-                self._tools.recipe.decoder.sources(messages.keys, messages.values)
-            ):
+            for index, sources in enumerate(decoder.sources(messages.keys, messages.values)):
                 if refused := output.refused.keys() & sources:
                     self._bury(messages, index, output.refused[min(refused)], "limit")
         self.advance(messages.offsets[-1] + 1)
         self.count()
 
     def _note_keyless(self, messages: Messages, rejects: list[Reject]) -> None:
-        if (
-            None not in messages.keys
-            or len(self._tools.outbox.producer.partitions_for(self.partition.topic)) < 2
-        ):
+        partitions = self._tools.outbox.producer.partitions_for(self.partition.topic)
+        if len(partitions) == 1 or None not in messages.keys:
             return
         if count := messages.keys.count(None) - sum(messages.keys[index] is None for index, _ in rejects):
             metrics.KEYLESS_MESSAGES.inc(count)

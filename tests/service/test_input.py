@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from stream_ad.records import Frame, Layout
-from stream_ad.service.kafka import admin, commit_transaction, producer
+from stream_ad.service.internals import commit_transaction
+from stream_ad.service.kafka import admin, producer
 from stream_ad.service.topics import ensure_topics
 from stream_ad.telemetry.messages import MAX_MESSAGE_BYTES, encode_frame
 from tests.service.support import (

@@ -324,3 +324,17 @@ def test_a_self_trained_model_survives_a_restart(kafka, start, monkeypatch):
     publish(kafka, rows.take(slice(500, None)))
     items = start(kafka, settings).until(lambda: is_drained(kafka) and alerts(kafka))
     assert 600 in [item.start for item in items]
+
+
+def test_retention_that_overtakes_a_running_worker_is_reported(kafka, start, monkeypatch):
+    whole, released, step = recording(trips=()), threading.Event(), Detector.step
+    monkeypatch.setattr(Detector, "step", lambda *arguments: released.wait(60) and step(*arguments))
+    for second in range(6):
+        publish(kafka, between(whole, second, second + 1))
+    running = start(replace(kafka, client_options=("fetch_max_bytes=1", "fetch_min_bytes=1")))
+    running.until(lambda: scrape().series("stream_ad_lag_records"))
+    with admin(kafka) as client:
+        client.delete_records({telemetry(kafka): 5})
+    released.set()
+    (item,) = running.until(lambda: is_drained(kafka) and alerts(kafka, quality=True))
+    assert "before they were scored" in item.summary

@@ -1,0 +1,54 @@
+"""Mends and speed-ups that reach into kafka-python, as `batches` and `membership` also do.
+
+`pyproject.toml` pins its minor version for them, and the tests on a real broker show whether they hold.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from kafka import KafkaProducer, errors
+from kafka.net.compat import KafkaNetClient
+
+_READ_BYTES = 2**20
+
+
+def quick_network(**config: Any) -> KafkaNetClient:
+    network = KafkaNetClient(**config)
+    network.cluster.config["retry_backoff_ms"] = 20  # every new client waits this out once
+    connect = network._manager._build_transport
+
+    async def connect_and_read_widely(*arguments: Any, **options: Any) -> Any:
+        transport = await connect(*arguments, **options)
+        _read_widely(transport)
+        return transport
+
+    if not network._manager.ssl_enabled:  # TLS hands over 16 KiB at most, and must be drained
+        network._manager._build_transport = connect_and_read_widely
+    return network
+
+
+def _read_widely(transport: Any) -> None:
+    """The library reads 4 KiB at a time, and gives up the interpreter's lock for each."""
+    read_narrowly = transport._sock_recv
+
+    def read() -> Any:
+        with suppress(OSError):  # the library's own read then finds out what is the matter
+            if data := transport._sock.recv(_READ_BYTES):
+                return data, None
+        return read_narrowly()
+
+    transport._sock_recv = read
+
+
+def commit_transaction(sender: KafkaProducer, timeout_s: float = 15) -> None:
+    """The library's own method would wait for ever for a broker that is gone."""
+    outcome = sender._transaction_manager.begin_commit()
+    sender._sender.wakeup()
+    if not outcome.wait(timeout_s * 1000):
+        raise errors.KafkaTimeoutError("no answer to a commit")
+
+
+def abandon(sender: KafkaProducer) -> None:
+    """With messages pending, `close` raises before it stops its thread."""
+    sender._sender.force_close()
+    sender._closed = True
