@@ -22,7 +22,7 @@ class Countdown(Struct):
         return cls(span.seconds, span.rows)
 
     def __bool__(self) -> bool:
-        return self.seconds > 1e-6 or self.rows > 0
+        return bool(self.seconds > 1e-6 or self.rows > 0)
 
     def spend(self, rows: int, step_s: float) -> int:
         """Count off up to `rows` records, and return how many of them lay within the span."""

@@ -13,6 +13,7 @@ from stream_ad.records import Floats
 WINDOW_S = 0.5
 STAT, NUMBER = -2, -1  # after a record's channels come its status word and its place in the input
 LATE_LIMIT_S = 10.0  # further back than this, a run of records means that the clock has moved
+SHORTEST_STEP_S = 1e-3  # bounds a window and the grace buffer, however close the stamps are
 STRAY_S = 3600.0  # no network delays a record this long
 RHYTHM_RECORDS = 32  # this many steps of one new length are a new reporting rate
 
@@ -48,7 +49,7 @@ def measure_rhythm(times: Floats) -> tuple[float, float]:
     steps = np.diff(stamps)
     usual = steps <= 1.5 * np.quantile(steps, 0.4, method="higher")
     usual[0] &= usual.sum() == 1  # the first stamp may have lost records to the start of the input
-    step = float(steps[usual].sum() / shares[:-1][usual].sum())
+    step = max(SHORTEST_STEP_S, float(steps[usual].sum() / shares[:-1][usual].sum()))
     if step < 0.2 and abs(round(1 / step) * step - 1) < 0.03:
         step = 1 / round(1 / step)
     return step, max(step, float(steps[usual].mean()))

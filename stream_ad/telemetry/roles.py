@@ -141,7 +141,7 @@ def describe(name: str) -> Channel:
 
 def _by_values(channel: Channel, values: Floats, among_phasors: bool) -> Channel:
     """Settle what the name left open. Zeros are dropouts, and say nothing."""
-    values = values[np.isfinite(values) & (values != 0)]
+    values = values[(np.abs(values) < 1e18) & (values != 0)]
     weak = next((_WEAK_WORDS[word] for word in _split(channel.name)[1] if word in _WEAK_WORDS), None)
     level = float(np.median(values)) if len(values) else np.nan
     spread = float(np.median(np.abs(values - level))) if len(values) else np.nan
