@@ -15,7 +15,7 @@ DESKS = {
 
 
 @click.command()
-@click.option("--hours", default=24.0, show_default=True, type=click.FloatRange(0.5), help="Of each run.")
+@click.option("--hours", default=12.0, show_default=True, type=click.FloatRange(0.5), help="Of each run.")
 @click.option("--seeds", default=3, show_default=True, type=click.IntRange(1), help="Runs to add up.")
 @json_option
 def triage(hours: float, seeds: int, as_json: bool) -> None:

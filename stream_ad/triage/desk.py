@@ -25,6 +25,7 @@ FORMAT = 1
 RIPE_S = 5.0  # an alert for the same moment may still be on its way from another partition
 STALE_S = 86_400.0
 SECOND_CHANCES = (8, 64, 512)  # repeats at which a dismissal, which may be wrong, is offered for review
+SELDOM_HARMLESS = ("oscillation", "tampering")
 MOST_RETIRED = 5_000
 MOST_NAME = 200
 MOST_NOTE = 4_000
@@ -120,12 +121,10 @@ class Desk:
             member.held, member.founder = known.held, known.founder
             member.kinds = list(dict.fromkeys(known.kinds + member.kinds))
         self.counts["demoted"] += grouping.place(ledger, member)
-        if (
-            member.held
-            and episode.state == "closed"
-            and ledger.groups[member.group].repeats in SECOND_CHANCES
-        ):
-            self._offer(episode)
+        if member.held and episode.state == "closed":
+            repeats = ledger.groups[member.group].repeats
+            if repeats in SECOND_CHANCES or (repeats == 1 and episode.kind in SELDOM_HARMLESS):
+                self._offer(episode)
 
     def _offer(self, episode: Episode) -> None:
         if not self._settings.budget:

@@ -97,7 +97,7 @@ class Reviewer:
     def _reason(self, similar: list[str], outscored: float, held: Member | None) -> str:
         if held:
             original = self._ledger.groups[held.group]
-            return f"Dismissed item {original.id} has repeated {original.repeats} times; is it still normal?"
+            return f"Repeat {original.repeats} of item {original.id}, whose dismissal may be wrong."
         if similar and self._ledger.items[similar[0]].verdict == "anomaly":
             return f"It resembles item {similar[0]}, which was judged an anomaly."
         if not outscored:

@@ -128,6 +128,13 @@ def test_a_dismissal_that_keeps_repeating_is_asked_about_again(dismissed):
     assert queue.send(switching(20_000))[0].priority == "alert"
 
 
+def test_dismissed_tampering_is_offered_for_review_at_its_first_repeat():
+    queue = Queue()
+    [item] = queue.send(switching(0, kind="tampering"))
+    queue.send(Verdict(id=item.id, verdict="normal"), switching(1000, kind="tampering"))
+    assert [(item.priority, item.start) for item in queue.flush()] == [("review", 1000)]
+
+
 def test_repeats_of_a_dismissed_review_cost_no_budget():
     queue = Queue()
     queue.send(candidate("a", 0, vector=pattern(1)))
