@@ -230,7 +230,10 @@ class DetectorLoop:
         """Only for tools that show lag: a restart goes by the checkpoint."""
         if (positions := self._positions()) != self._committed:
             self._outbox.confirm()
-            self._consumer.commit_async(positions)
+            self._consumer.commit_async(positions, self._note_commit)
+
+    def _note_commit(self, positions: dict[TopicPartition, OffsetAndMetadata], outcome: object) -> None:
+        if not isinstance(outcome, Exception):  # or the next tick tries again
             self._committed = positions
 
     def _finish(self) -> None:

@@ -13,7 +13,7 @@ from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.service import wire
 from stream_ad.service.client import read_queue
-from stream_ad.service.kafka import admin, producer
+from stream_ad.service.kafka import consumer, partitions_of, producer
 from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import WorkerSettings
 from stream_ad.service.worker import Worker
@@ -45,7 +45,7 @@ class Running:
                 self.outcome.result()
             return condition()
 
-        return wait_for(check)
+        return wait_for(check, every_s=0.2)
 
     def ready(self):
         self.until(self.worker.ready)
@@ -84,14 +84,17 @@ def send(kafka, topic, *values, key=b"key", partition=None, **options):
 
 
 def committed(kafka):
-    with admin(kafka) as client:
-        offsets = client.list_group_offsets(kafka.prefix)[kafka.prefix]
-    return {partition.partition: it.offset for partition, it in offsets.items() if it.offset > 0}
+    return {partition: offset for partition, (offset, _) in _progress(kafka).items() if offset}
 
 
 def is_drained(kafka):
-    ends = {it.partition: it.offset + 1 for it in messages_on(kafka, kafka.topics.telemetry)}
-    return committed(kafka) == ends
+    return all(offset == end for offset, end in _progress(kafka).values())
+
+
+def _progress(kafka):
+    with consumer(kafka, group_id=kafka.prefix) as reader:
+        ends = reader.end_offsets(partitions_of(reader, kafka.topics.telemetry))
+        return {it.partition: (reader.committed(it, timeout_ms=60_000) or 0, end) for it, end in ends.items()}
 
 
 def telemetry(kafka, partition=0):
