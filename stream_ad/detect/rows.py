@@ -107,7 +107,7 @@ class Rows(Source, tag="rows", kw_only=True, dict=True):
 
     def _judge(self, frame: Frame, model: RowModel, context: Context) -> list[_Draft]:
         scores = np.asarray(model.score(frame), np.float64) / model.limit
-        cuts = self.cut.cuts(scores, context.settings.candidate_share)
+        cuts = self.cut.cuts(scores, context.settings.candidate_share, split_ties=True)
         alerts, candidates = scores > 1, scores > cuts
         context.counts["windows"] += len(frame)
         context.counts["candidates"] += int(candidates.sum())

@@ -7,15 +7,25 @@ from stream_ad.compiled import compiled
 from stream_ad.records import Floats
 
 HISTORY = 600  # windows
+_GOLDEN = 0.6180339887498949  # its multiples fill 0 to 1 evenly
 
 
 @compiled
-def _roll(recent: Floats, count: int, scores: Floats, share: float, learn: bool, cuts: Floats) -> int:
+def _roll(
+    recent: Floats, count: int, scores: Floats, share: float, learn: bool, split_ties: bool, cuts: Floats
+) -> int:
     """`recent` holds the same scores twice: as a ring, and sorted."""
     ring, ordered = recent[0], recent[1]
     for index in range(len(scores)):
         score, size = scores[index], min(count, len(ring))
         cuts[index] = ordered[min(size - 1, int((1 - share) * size))] if size else score
+        if split_ties and size and score == cuts[index]:
+            above = tied = 0
+            for other in ordered[:size]:
+                above += other > score
+                tied += other == score
+            if count * _GOLDEN % 1 * tied < share * size - above:
+                cuts[index] = np.nextafter(score, -np.inf)
         if not learn:
             continue
         # Overwrite the oldest score, then walk the new one to its place.
@@ -45,8 +55,11 @@ class RollingCut(Struct):
     def create(cls, history: int = HISTORY) -> "RollingCut":
         return cls(np.zeros((2, history)))
 
-    def cuts(self, scores: Floats, share: float, learn: bool = True) -> Floats:
-        """For each score, what the top `share` of those before it exceeded."""
+    def cuts(self, scores: Floats, share: float, learn: bool = True, split_ties: bool = False) -> Floats:
+        """For each score, what the top `share` of those before it exceeded.
+
+        With `split_ties`, scores equal to the cut share what is left of the quota, as in a flood of one row.
+        """
         cuts = np.empty(len(scores))
-        self.count = _roll(self.recent, self.count, scores, share, learn, cuts)
+        self.count = _roll(self.recent, self.count, scores, share, learn, split_ties, cuts)
         return cuts

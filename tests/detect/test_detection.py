@@ -225,3 +225,10 @@ def test_the_candidate_share_is_a_setting():
         healthy(2000), settings=DetectorSettings(baseline=Span(seconds=300), candidate_share=0.05)
     ).detector.counts
     assert counts["candidates"] / counts["windows"] == pytest.approx(0.05, abs=0.02)
+
+
+def test_rows_that_tie_at_the_cut_share_the_quota():
+    values = np.random.default_rng(0).choice([1.0, 2.0, 3.0], 5000, p=[0.3, 0.6, 0.1])
+    passed = values > RollingCut.create().cuts(values, 0.2, split_ties=True)
+    assert passed.mean() == pytest.approx(0.2, abs=0.01)
+    assert passed[600:][values[600:] == 3].all()
