@@ -57,7 +57,7 @@ def skab(files: tuple[Path, ...], comparison: Comparison, as_json: bool) -> None
 @json_option
 def batadal(files: tuple[Path, ...], comparison: Comparison, as_json: bool) -> None:
     """BATADAL: the attack-free file is the baseline, and the one with attacks is judged."""
-    from stream_ad.detect.source import joined
+    from stream_ad.frames import joined
 
     runs = sorted(
         (read_whole(path) for path in files_in(files) if path.suffix == ".csv"), key=lambda run: run[1].any()

@@ -1,5 +1,6 @@
 """The detector stage: frames in, episodes out. It does no I/O and is given the time."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -17,6 +18,7 @@ from stream_ad.detect.silence import end_silence, has_fallen_silent, report_sile
 from stream_ad.detect.source import Countdown
 from stream_ad.detect.status import source_status
 from stream_ad.detect.threshold import RollingCut
+from stream_ad.features.extractor import LOST_S
 from stream_ad.model.bundle import Bundle, fits, shipped_bundle
 from stream_ad.model.windows import SEQUENCE
 from stream_ad.packing import pack, unpack
@@ -75,6 +77,11 @@ class Detector:
             it for it in self._sources.values() if isinstance(it, Series) and has_fallen_silent(it, now)
         ]
         self._work(silent)
+        # Rows have no rhythm to fall silent from, but their last span must not wait for ever either.
+        for rows in (it for it in self._sources.values() if isinstance(it, Rows)):
+            if now - (rows.heard or 0.0) > LOST_S:
+                rows.work(self._context, final=True)
+                rows.heard = math.inf
         self._drive([report_silence(source, self._context) for source in silent])
         return self._take_output()
 

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from stream_ad.detect.context import Context
 from stream_ad.detect.quality import listing, quality_episode
-from stream_ad.detect.source import Countdown, aligned
+from stream_ad.detect.source import Countdown
 from stream_ad.features.baseline import LEAST_WINDOWS
 from stream_ad.features.clock import NUMBER, STAT, Break, Clock, Run, measure_rhythm
 from stream_ad.features.signals import is_measured
 from stream_ad.features.windows import Shape
+from stream_ad.frames import aligned
 from stream_ad.records import Floats, Frame
 from stream_ad.telemetry.roles import Channel, channel_roles
 

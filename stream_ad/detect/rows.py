@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from stream_ad.detect import explain
 from stream_ad.detect.context import Context, Scored
-from stream_ad.detect.source import Countdown, Source, joined
+from stream_ad.detect.source import Countdown, Source
+from stream_ad.frames import joined
 from stream_ad.model.rows import RowModel, RowModelState
 from stream_ad.model.settings import TrainSettings
 from stream_ad.records import Episode, Frame, Layout, Priority, State, Trace, episode_id

@@ -1,13 +1,12 @@
 """What time series and sources of independent rows have in common."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
 
 from stream_ad.detect.threshold import RollingCut
-from stream_ad.records import Floats, Frame, Layout, Shelve
+from stream_ad.records import Floats, Frame, Shelve
 from stream_ad.settings import Span
 
 
@@ -53,38 +52,3 @@ class Source(Struct, kw_only=True):
             float(np.sort(scores)[len(scores) // 2]) / self.limit,
         ]
         self.spans += 1
-
-
-def aligned(frame: Frame, channels: tuple[str, ...]) -> Floats:
-    """A frame's values in the order of `channels`, with NaN for those that it lacks."""
-    return (
-        frame.values
-        if frame.layout.channels == channels
-        else _pick(frame.values, frame.layout.channels, channels, np.nan)
-    )
-
-
-def _pick(columns: np.ndarray, names: Sequence[str], wanted: Sequence[str], absent: object) -> np.ndarray:
-    places = {name: place for place, name in enumerate(names)}
-    padded = np.column_stack([columns, np.full(len(columns), absent, columns.dtype)])
-    return padded[:, [places.get(name, -1) for name in wanted]]
-
-
-def joined(frames: Sequence[Frame], layout: Layout) -> Frame:
-    """Frames of one source as one, in `layout`."""
-    text = [
-        _pick(
-            np.empty((len(it), 0), object) if it.text is None else it.text,
-            it.layout.text_channels,
-            layout.text_channels,
-            "",
-        )
-        for it in (frames if layout.text_channels else ())
-    ]
-    return Frame(
-        frames[0].source,
-        layout,
-        np.concatenate([frame.times for frame in frames]),
-        np.concatenate([aligned(frame, layout.channels) for frame in frames]),
-        np.concatenate(text) if text else None,
-    )

@@ -7,9 +7,9 @@ import numpy as np
 
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings, RoleSettings
-from stream_ad.detect.source import joined
 from stream_ad.errors import UserError
 from stream_ad.features.tracks import VECTOR_SIZE
+from stream_ad.frames import joined
 from stream_ad.model.bundle import Bundle, BundleState, fits
 from stream_ad.model.rows import RowModel
 from stream_ad.model.settings import TrainSettings

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from stream_ad.errors import UserError
+from stream_ad.frames import joined
 from stream_ad.records import Frame, Ints
 
 MAX_VALUES = 20_000_000
@@ -15,14 +16,7 @@ def join(frames: list[Frame]) -> Frame:
     for frame in frames:
         if frame.layout != frames[0].layout:
             raise UserError(f"{frame.source} and {frames[0].source} have different columns: use them apart")
-    texts = [frame.text for frame in frames if frame.text is not None]
-    return Frame(
-        frames[0].source,
-        frames[0].layout,
-        np.concatenate([frame.times for frame in frames]),
-        np.concatenate([frame.values for frame in frames]),
-        np.concatenate(texts) if texts else None,
-    )
+    return joined(frames, frames[0].layout)
 
 
 def gather(frames: Iterable[Frame], random: np.random.Generator) -> Frame:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_ad.frames import joined
 from stream_ad.records import Flags, Frame, Ints
 
 Texts = NDArray[np.object_]
@@ -64,13 +65,10 @@ def join_chunks(chunks: Sequence[Chunk]) -> Chunk:
     first = chunks[0]
     if len(chunks) == 1:
         return first
-    parts = [
-        (it.frame.times, it.frame.values, it.frame.text, it.frame.stat, it.rows, it.anomalous, it.labels)
-        for it in chunks
-    ]
-    joined = [None if arrays[0] is None else np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
-    frame = Frame(first.frame.source, first.frame.layout, *joined[:4])  # type: ignore[arg-type]
-    return Chunk(frame, first.path, *joined[4:])  # type: ignore[arg-type]
+    parts = zip(*((it.rows, it.anomalous, it.labels) for it in chunks), strict=True)
+    columns = [None if arrays[0] is None else np.concatenate(arrays) for arrays in parts]
+    frame = joined([it.frame for it in chunks], first.frame.layout)
+    return Chunk(frame, first.path, *columns)  # type: ignore[arg-type]
 
 
 def unique_names(names: Sequence[str], reserved: Sequence[str] = _RESERVED) -> list[str]:

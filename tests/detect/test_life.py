@@ -195,3 +195,13 @@ def test_independent_rows_learn_from_their_baseline_and_do_not_depend_on_cuts():
 def test_a_longer_window_is_kept_in_the_bundle(tmp_path):
     bundle = save_bundle(tmp_path / "m", train_bundle([recording("bus", 400, 1)], 60, RoleSettings(), QUICK))
     assert np.diff(scores(scan(healthy(20), bundle=bundle))[0]) == pytest.approx(2)
+
+
+def test_the_timer_sends_the_tail_of_independent_rows_once():
+    frame, bundle = table(70), load_bundle(FIXTURES / "bundle-1.model")
+    frame.values[66:, 3] = 60
+    live = Stream(bundle=bundle).feed(frame, now=100)
+    assert (
+        live.keep(live.detector.idle(111)).episodes() == Stream(bundle=bundle).feed(frame).finish().episodes()
+    )
+    assert live.detector.idle(200).episodes == []

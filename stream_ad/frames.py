@@ -1,0 +1,42 @@
+"""Frames brought into one layout, and joined."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stream_ad.records import Floats, Frame, Layout
+
+
+def aligned(frame: Frame, channels: tuple[str, ...]) -> Floats:
+    """A frame's values in the order of `channels`, with NaN for those that it lacks."""
+    return _pick(frame.values, frame.layout.channels, channels, np.nan)
+
+
+def _pick(columns: np.ndarray, names: Sequence[str], wanted: Sequence[str], absent: object) -> np.ndarray:
+    if names == wanted:
+        return columns
+    places = {name: place for place, name in enumerate(names)}
+    padded = np.column_stack([columns, np.full(len(columns), absent, columns.dtype)])
+    return padded[:, [places.get(name, -1) for name in wanted]]
+
+
+def joined(frames: Sequence[Frame], layout: Layout) -> Frame:
+    """Frames as one, in `layout` and under the first one's source."""
+    text = [
+        _pick(
+            np.empty((len(it), 0), object) if it.text is None else it.text,
+            it.layout.text_channels,
+            layout.text_channels,
+            "",
+        )
+        for it in (frames if layout.text_channels else ())
+    ]
+    stats = [frame.stat for frame in frames if frame.stat is not None]
+    return Frame(
+        frames[0].source,
+        layout,
+        np.concatenate([frame.times for frame in frames]),
+        np.concatenate([aligned(frame, layout.channels) for frame in frames]),
+        np.concatenate(text) if text else None,
+        np.concatenate(stats) if len(stats) == len(frames) else None,
+    )
