@@ -168,15 +168,12 @@ class Advisers:
 
     def _scout(self, rows: Ints, anomalous: Flags) -> Singles:
         """Until an anomaly is known, four ways to look take turns, as each fails on some kinds of data."""
-        advice: Singles
         if (turn := len(anomalous) % 4) == 3:  # the far end of a column that has been tried little
             tails = self._tails[rows]
-            advice = (tails / (1 + tails[-len(anomalous) :].sum(0))).max(1)
-        else:
-            score, remote, unusual, isolated, _ = self._outlying[rows].T
-            unexplored = self._views[turn // 2].take(rows).advise(anomalous)[1:3].sum(0)
-            advice = unexplored + (2 * score, 0.01 * remote, unusual + isolated)[turn]
-        return advice
+            return np.asarray((tails / (1 + tails[-len(anomalous) :].sum(0))).max(1))
+        score, remote, unusual, isolated, _ = self._outlying[rows].T
+        unexplored = self._views[turn // 2].take(rows).advise(anomalous)[1:3].sum(0)
+        return np.asarray(unexplored + (2 * score, 0.01 * remote, unusual + isolated)[turn])
 
     def _relevant(self, rows: Ints, judged: Ints, anomalous: Flags) -> _View:
         """Columns stretched by how well they set anomalies apart: plain distance hides the telling one."""
