@@ -191,11 +191,19 @@ def _live_fleet(bootstrap: str, sources: int, worker_count: int, seconds: int) -
             "cores of the busiest": round(max(cores), 3),
             "peak MB": sum(peak_memory_mb(it.process.pid) for it in workers),
             "seconds behind at the end": round(max(0, behind_s), 1),
+            "seconds to restore": _restore_s(workers[0]) if worker_count == 1 else None,
         }
 
 
+def _restore_s(worker: WorkerProcess) -> float:
+    worker.stop()
+    worker.start()
+    wait_for(worker.ready)
+    return round(worker.metrics().total("stream_ad_stage_seconds_sum", stage="restore"), 1)
+
+
 def fleets(bootstrap: str, scale: float) -> Iterator[Row]:
-    for sources, workers in ((25, 1), (250, 1), (1000, 1), (2500, 1), (2500, 2)):
+    for sources, workers in ((25, 1), (250, 1), (2500, 1), (2500, 2)):
         yield (row := _live_fleet(bootstrap, max(8, round(sources * scale)), workers, _live_seconds(scale)))
         log.info("%s", row)
 

@@ -8,8 +8,20 @@ from typing import Any
 
 from kafka import KafkaProducer, errors
 from kafka.net.compat import KafkaNetClient
+from kafka.protocol import parser
+from kafka.protocol.frame import KafkaBytes
 
 _READ_BYTES = 2**20
+
+
+class _Response(KafkaBytes):  # type: ignore[misc]
+    """The library copies a response's body twice, only to take a view of it."""
+
+    def read(self, nbytes: int | None = None) -> Any:
+        return memoryview(self)[self.tell() :] if nbytes is None else super().read(nbytes)
+
+
+parser.KafkaBytes = _Response
 
 
 def quick_network(**config: Any) -> KafkaNetClient:
