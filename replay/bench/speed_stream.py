@@ -237,9 +237,9 @@ def _arrivals(kafka: KafkaSettings, topic: str) -> Iterator[list[tuple[float, by
 
 
 def _latency_row(name: str, sources: int, cores: float, delays_s: list[float]) -> Row:
-    quantiles = np.quantile(delays_s, [0.5, 0.99]) * 1000 if delays_s else [None, None]
+    quantiles = np.quantile(delays_s, [0.5, 0.9, 0.99]) * 1000 if delays_s else [None] * 3
     row = {"consumer": name, "sources": sources, "cores": round(cores, 2), "results": len(delays_s)}
-    return row | dict(zip(("median ms", "p99 ms"), quantiles, strict=True))
+    return row | dict(zip(("median ms", "p90 ms", "p99 ms"), quantiles, strict=True))
 
 
 def _record_number(stamp: float) -> int:
@@ -249,7 +249,8 @@ def _record_number(stamp: float) -> int:
 def _our_latency(bootstrap: str, sources: int, seconds: int) -> Row:
     """An episode's `raised` is the time of the record that let the detector close the window."""
     tripped = min(_TRIPS, sources)
-    trips = {n: WARM_UP_S + 1 + (seconds - 4) * n / tripped for n in range(tripped)}
+    chosen = np.random.default_rng(0).permutation(sources)[:tripped].tolist()
+    trips = {source: WARM_UP_S + 1 + (seconds - 4) * n / tripped for n, source in enumerate(chosen)}
     fleet = _Fleet(sources, 16, WARM_UP_S + seconds, trips)
     with _topics(bootstrap) as kafka, WorkerProcess(kafka, *_OPTIONS) as worker:
         wait_for(worker.ready)
@@ -286,6 +287,7 @@ def _peer_latency(bootstrap: str, sources: int, seconds: int) -> Row:
 
 
 def latencies(bootstrap: str, scale: float) -> Iterator[Row]:
-    """Each gets the fleet that keeps about half a core busy on the hardware in the docs."""
-    yield _our_latency(bootstrap, max(8, round(1250 * scale)), _live_seconds(scale))
+    """The larger fleet keeps a worker about half busy on the hardware in the docs; the smaller, the peer."""
+    for sources in (1250, 125):
+        yield _our_latency(bootstrap, max(8, round(sources * scale)), _live_seconds(scale))
     yield _peer_latency(bootstrap, max(8, round(125 * scale)), _live_seconds(scale))

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 PART_BYTES = 2 * 2**20
 _SOURCES_AT_ONCE = 8
+_FRAMES_A_STEP = 256
 
 
 Greeter = Callable[["Lane", dict[str, Layout]], None]
@@ -190,13 +191,17 @@ class Lane:
         self._note_keyless(messages, rejects)
         if strangers := {it.source: it.layout for it in frames if it.source not in self.detector}:
             greet(self, strangers)
+        refusals: dict[str, str] = {}
         with metrics.STAGE_SECONDS.labels("detect").time():
-            output = self.detector.step(frames, self.clock)
-        self.send(output.episodes, messages.sent_at)
-        if output.refused:
+            # A fleet's windows close together, and the first alerts need not wait for the last source.
+            for first in range(0, len(frames), _FRAMES_A_STEP):
+                output = self.detector.step(frames[first : first + _FRAMES_A_STEP], self.clock)
+                self.send(output.episodes, messages.sent_at)
+                refusals |= output.refused
+        if refusals:
             for index, sources in enumerate(decoder.sources(messages.keys, messages.values)):
-                if refused := output.refused.keys() & sources:
-                    self._bury(messages, index, output.refused[min(refused)], "limit")
+                if refused := refusals.keys() & sources:
+                    self._bury(messages, index, refusals[min(refused)], "limit")
         self.advance(messages.offsets[-1] + 1)
         self.count()
 

@@ -101,7 +101,7 @@ class WorkerSettings:
         metavar="SECONDS",
     )
     batch_wait_s: float = setting(
-        0.1,
+        0.05,
         "Seconds that records may wait to be scored together. Longer costs less CPU.",
         flag="batch-wait",
         metavar="SECONDS",
