@@ -19,6 +19,7 @@ LEAD_IN = 24  # windows of evidence before the onset
 YOUNG = KEPT - LEAD_IN  # windows for which the onset is still on the tape
 TRACED = 240  # windows of evidence after the onset
 GROWTH = 120  # windows without a new channel, after which one is a new event
+SETTLED = 8  # looks that agree, after which whether it is tampering is not asked again
 SUSTAINED = 8  # windows
 HEARTBEAT = 600  # windows between revisions that only move `end`
 
@@ -168,7 +169,10 @@ class Alerts(Struct):
         change = explain.largest_change(extractor, ranked[0], since_onset)
         if names[:1] != old.channels[:1] or abs(change) > abs(alert.change):
             alert.change = change
-        alert.alone += {True: 1, False: -1, None: 0}[explain.stands_alone(extractor, ranked[0])]
+        if abs(alert.alone) < SETTLED:
+            alert.alone += {True: 1, False: -1, None: 0}[
+                explain.stands_alone(extractor, alert.peaks, ranked[0])
+            ]
         kind, summary = _account(alert, extractor, ranked[0])
         frequency_hz = alert.oscillation.frequency_hz if alert.oscillation else None
         news = (

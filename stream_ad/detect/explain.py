@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from stream_ad.features.extractor import Extractor
 from stream_ad.features.signals import LEAD_ANGLE, LONE_ANGLE, OWN_ANGLE
 from stream_ad.features.tape import CUT, EXPECTED, LOUDNESS, SAMPLE, SCORE
-from stream_ad.features.tracks import FLOW, LEVEL, OTHER, PEER, ROUGH, SHIFT, STEP, TONE
+from stream_ad.features.tracks import FLOW, FREQUENCY, LEVEL, OTHER, PEER, ROUGH, SHIFT, STEP, TONE
 from stream_ad.features.watch import CALM, LOUD
 from stream_ad.features.windows import END, START
 from stream_ad.records import Episode, Floats, ScoreTrace, Trace
@@ -37,7 +37,7 @@ def responsibility(extractor: Extractor, peaks: Floats) -> Floats:
     return own * (1 + company[pmus]) ** 0.5  # type: ignore[no-any-return]
 
 
-def stands_alone(extractor: Extractor, lead: int) -> bool | None:
+def stands_alone(extractor: Extractor, peaks: Floats, lead: int) -> bool | None:
     """Whether one PMU has left its neighbours while nothing that a real event would move has moved.
 
     None if the PMU is not far enough from anything to tell.
@@ -47,11 +47,13 @@ def stands_alone(extractor: Extractor, lead: int) -> bool | None:
     compared = own & (tracks["peers"] >= 0)
     if len(set(pmus[tracks["peers"] >= 0])) < 3 or not compared.any():
         return False
-    apart, moves = now[compared, PEER].max(), now[:, [SHIFT, LEVEL, PEER]].max(axis=1)
-    witnesses = (~own & (tracks["held"] <= tracks["held"][own].max() + _SAME_EVENT)) | (
-        own & (tracks["group"] == FLOW) & (tracks["relative"] == 1)
-    )
-    if moves[witnesses].max(initial=0) >= max(LOUD, 0.25 * apart):
+    apart = now[compared, PEER].max()
+    others = ~own & (tracks["held"] <= tracks["held"][own].max() + _SAME_EVENT)
+    flows = own & (tracks["group"] == FLOW) & (tracks["relative"] == 1)
+    # A real event jolts the PMU's own flows or everyone's frequency, if only for a moment.
+    jolted = peaks[flows | (others & (tracks["group"] == FREQUENCY))][:, [STEP, SHIFT]].max(initial=0)
+    moved = now[others | flows][:, [SHIFT, LEVEL, PEER]].max(initial=0)
+    if jolted >= max(CALM + 1, 0.1 * apart) or moved >= max(LOUD, 0.25 * apart):
         return False
     return True if apart >= CALM else None
 

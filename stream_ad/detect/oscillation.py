@@ -77,6 +77,7 @@ def find_oscillation(extractor: Extractor, age: int, jolted: bool) -> Oscillatio
     # A tone is heard some time after it begins, while what follows a jolt is at first only its ring-down.
     age += -_RING_DOWN if jolted else tone.LENGTH // shape.samples // 2 if listens else 0
     strength = now[:, TONE] if listens else np.maximum(now[:, STEP], now[:, ROUGH])
+    strength = strength * (extractor.tracks["held"] > 0)  # a faint wave elsewhere is not this episode
     waves = []
     for channel in map(int, np.argsort(-strength)[:_CHANNELS]):
         # A ripple on top of a far larger step is not what happened.

@@ -20,6 +20,7 @@ from stream_ad.features.tracks import (
     SPREAD,
     STEP,
     TONE,
+    VOLTAGE,
 )
 from stream_ad.features.windows import MEAN, ROUGHNESS, SHARE
 from stream_ad.records import Floats
@@ -27,6 +28,7 @@ from stream_ad.records import Floats
 # How many windows one independent look at each feature takes, and how many more on a wandering channel.
 _PERSISTENCE = (FAST, 2 * FAST, 4 * SMOOTH, 4 * FAST, 2 * FAST)
 _WANDERING_PERSISTENCE = (2.0, MID, SLOW, NEIGHBOURLY / 8, FAST)
+_SUDDEN = 5.0  # scales
 
 
 @compiled
@@ -138,11 +140,17 @@ def _against_peers(tracks: Row, mixing: Floats, levels: Floats, scratch: Floats,
                 way = track.wander * min(reach, max(-reach, apart - track.usually_apart))
                 track.usually_apart += way * (1.0 - math.exp(-track.missed / MID))
                 track.apart = track.usually_apart
+            sudden = (apart - track.apart) * track.unit
             track.apart += (apart - track.apart) / FAST
             if track.held:
                 noise = 4.0 * track.scale[PEER] / (track.unit * track.gain)
                 track.apart = min(apart + noise, max(apart - noise, track.apart))
             raw[channel, PEER] = (track.apart - track.usually_apart) * track.unit * track.gain
+            # Voltages wander apart over minutes, but not within a window: that much is plain to see.
+            if track.peers == VOLTAGE and track.variance[STEP]:
+                jump = sudden / max(math.sqrt(track.variance[STEP]), 1.5 * track.floor[PEER] * track.unit)
+                if abs(jump) > max(_SUDDEN, abs(raw[channel, PEER]) / track.scale[PEER]):
+                    raw[channel, PEER] = jump * track.scale[PEER]
 
 
 @compiled
