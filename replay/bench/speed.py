@@ -27,7 +27,7 @@ PARTS = {
     default=1.0,
     type=click.FloatRange(0, min_open=True),
     show_default=True,
-    help="Scales the numbers of records and the fleet. At 1 it all takes about a quarter of an hour.",
+    help="Scales the numbers of records and the fleet. At 1 it all takes about 20 minutes.",
 )
 @json_option
 def speed(only: tuple[str, ...], scale: float, as_json: bool) -> None:
