@@ -1,5 +1,7 @@
 """The detector's work on one time series."""
 
+import zlib
+
 import numpy as np
 from msgspec import field
 from msgspec.structs import replace
@@ -59,7 +61,7 @@ class Series(Source, tag="series", kw_only=True):
             yield from self._run(part, context) if isinstance(part, Run) else self._break(part, context)
         if final:
             yield from self._judge(self.extractor.windower.close(), context)
-            self._end_span(self.extractor.tape.end, self.extractor.window % SPAN, context)
+            self._end_span(self.extractor.tape.end, self._into_span(self.extractor), context)
             self.alerts.report_open(self.extractor, context)
             self.losses.report_open(self.extractor, context)
         if len(self.extractor.tape.marks) > 4 * KEPT:
@@ -188,7 +190,7 @@ class Series(Source, tag="series", kw_only=True):
         self.score, self.threshold = scores.item(-1), cuts.item(-1)
         context.counts["windows"] += taken
         context.counts["candidates"] += int(np.count_nonzero(scores > cuts))
-        since_span = extractor.window % SPAN
+        since_span = self._into_span(extractor)
         for back in reversed(range(since_span, taken, SPAN)):
             self.span_alerted |= alerting
             self._end_span(tape.end - back, SPAN, context)
@@ -202,6 +204,10 @@ class Series(Source, tag="series", kw_only=True):
             alert[:-1], alert[-1] = alerting, bool(self.alerts.open)
         times, places = marks[:, END].copy(), marks[:, PLACE].copy()
         context.output.scored.append(Scored(self.name, times, places, scores, cuts, alert))
+
+    def _into_span(self, extractor: Extractor) -> int:
+        """Each source has its own phase, or a fleet that started together would end all its spans at once."""
+        return (extractor.window + zlib.crc32(self.name.encode())) % SPAN
 
     def _end_span(self, end: int, length: int, context: Context) -> None:
         assert self.extractor
