@@ -22,7 +22,7 @@ SOURCES = {
 }
 # Seconds into each cycle. The whole grid feels a trip, and the other faults stay in their source.
 EVENTS = (
-    ("north", "a generator trips at dam", Fault("trip", "dam", 3, 20)),
+    ("north", "a generator trips at dam", Fault("trip", "dam", 1, 20)),
     ("coast", "an attacker adds 0.5% to the voltage from cape", Fault("bias", "cape", 45, 40, 0.005)),
     ("bus-12", "a controller starts a 1.7 Hz oscillation", Fault("oscillation", "", 70, 50, 8, 1.7)),
     ("bus-31", "the PMU freezes", Fault("frozen", "", 110, 30)),

@@ -22,6 +22,13 @@ model_option = click.option(
 )
 
 
+def output_option(metavar: str) -> Callable[[Handler], Handler]:
+    path = click.Path(path_type=Path)
+    return click.option(
+        "-o", "--output", required=True, type=path, metavar=metavar, help="The file to write."
+    )
+
+
 def check_output(path: Path, inputs: Iterable[Path]) -> None:
     """Refuse before the work, not after it."""
     if path.is_dir() or not path.parent.is_dir():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from stream_ad.cli.options import check_output, files_argument, settings_option
+from stream_ad.cli.options import check_output, files_argument, output_option, settings_option
 from stream_ad.detect.settings import RoleSettings
 from stream_ad.errors import UserError
 from stream_ad.model.settings import TrainSettings
@@ -13,14 +13,7 @@ from stream_ad.telemetry.read_settings import ReadSettings
 
 @click.command()
 @files_argument
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(path_type=Path),
-    metavar="MODEL",
-    help="The bundle to write.",
-)
+@output_option("MODEL")
 @click.option(
     "--window",
     type=click.IntRange(1, 100_000),

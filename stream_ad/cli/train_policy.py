@@ -4,20 +4,13 @@ from pathlib import Path
 
 import click
 
-from stream_ad.cli.options import check_output, files_argument, settings_option
+from stream_ad.cli.options import check_output, files_argument, output_option, settings_option
 from stream_ad.triage.settings import PolicySettings
 
 
 @click.command("train-policy")
 @files_argument
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(path_type=Path),
-    metavar="POLICY",
-    help="The file to write.",
-)
+@output_option("POLICY")
 @settings_option("training", PolicySettings)
 def train_policy(files: tuple[Path, ...], output: Path, training: PolicySettings) -> None:
     """Train a review policy on CSV tables whose column `label` says anomaly or nominal."""
