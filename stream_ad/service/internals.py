@@ -29,14 +29,26 @@ def quick_network(**config: Any) -> KafkaNetClient:
     network.cluster.config["retry_backoff_ms"] = 20  # every new client waits this out once
     connect = network._manager._build_transport
 
-    async def connect_and_read_widely(*arguments: Any, **options: Any) -> Any:
+    async def connect_and_mend(*arguments: Any, **options: Any) -> Any:
         transport = await connect(*arguments, **options)
-        _read_widely(transport)
+        _keep_last_words(transport)
+        if not network._manager.ssl_enabled:  # TLS hands over 16 KiB at most, and must be drained
+            _read_widely(transport)
         return transport
 
-    if not network._manager.ssl_enabled:  # TLS hands over 16 KiB at most, and must be drained
-        network._manager._build_transport = connect_and_read_widely
+    network._manager._build_transport = connect_and_mend
     return network
+
+
+def _keep_last_words(transport: Any) -> None:
+    """The library drops what it read just before a hang-up, such as why a sign-in was refused."""
+    read_or_fail = transport._sock_recv
+
+    def read() -> Any:
+        data, error = read_or_fail()
+        return data, None if data else error  # the next read meets the hang-up again
+
+    transport._sock_recv = read
 
 
 def _read_widely(transport: Any) -> None:
