@@ -77,7 +77,7 @@ class Alerts(Struct):
     def inspect(self, extractor: Extractor, limit: float, context: Context) -> None:
         """Act on the window at which the extractor stopped."""
         watch, tracks, (now, peaks) = extractor.watch[0], extractor.tracks, extractor.features
-        window, score = int(watch["windows"]), float(extractor.tape.marks[extractor.tape.end - 1, SCORE])
+        window, score = extractor.window, float(extractor.tape.marks[extractor.tape.end - 1, SCORE])
         owned = {channel for alert in self.open for channel in alert.channels}
         joined = [int(channel) for channel in np.flatnonzero(tracks["held"]) if channel not in owned]
         newest = self.open[-1] if self.open else None
@@ -122,7 +122,7 @@ class Alerts(Struct):
 
     def _begin(self, extractor: Extractor, channels: list[int], limit: float, context: Context) -> None:
         tape, watch, now = extractor.tape, extractor.watch[0], extractor.features[0]
-        window, newest = int(watch["windows"]), tape.marks[tape.end - 1]
+        window, newest = extractor.window, tape.marks[tape.end - 1]
         peaks = now.copy()
         if self.open:
             peaks[[channel for channel in range(len(now)) if channel not in channels]] = 0
@@ -242,6 +242,5 @@ def _account(alert: OpenAlert, extractor: Extractor, lead: int) -> tuple[Kind, s
         )
     others = len(alert.channels) - 1
     company = f", and {others} other channel{'s' * (others > 1)} moved" if others else ""
-    return "unexplained" if explain.is_unexplained(
-        extractor, lead
-    ) else "disturbance", f"{source}: {did}{company}."
+    kind: Kind = "unexplained" if explain.is_unexplained(extractor, lead) else "disturbance"
+    return kind, f"{source}: {did}{company}."

@@ -188,8 +188,15 @@ class Detector:
             layout = model.layout if model else frame.layout
             source = Rows(name=name, baseline=baseline, shelved=shelved, cut=cut, layout=layout)
         else:
-            parts = {"intake": Intake(name), "alerts": Alerts(name), "losses": Losses(name)}
-            source = Series(name=name, baseline=baseline, shelved=shelved, cut=cut, **parts)  # type: ignore[arg-type]
+            source = Series(
+                name=name,
+                baseline=baseline,
+                shelved=shelved,
+                cut=cut,
+                intake=Intake(name),
+                alerts=Alerts(name),
+                losses=Losses(name),
+            )
         self._sources[name] = source
         return source
 

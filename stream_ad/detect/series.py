@@ -16,7 +16,7 @@ from stream_ad.detect.settings import DEFAULT_BASELINE
 from stream_ad.detect.source import Countdown, Source
 from stream_ad.detect.threshold import HISTORY
 from stream_ad.features.clock import Break, Run
-from stream_ad.features.extractor import Extractor
+from stream_ad.features.extractor import LOST_S, Extractor
 from stream_ad.features.tape import CUT, KEPT, SCORE
 from stream_ad.features.tracks import FEATURES, STEP
 from stream_ad.features.watch import STRIKING
@@ -136,7 +136,7 @@ class Series(Source, tag="series", kw_only=True):
         yield from self._judge(self.extractor.windower.close(), context)
         seconds = abs(pause.after - pause.before) - pause.step_s if pause.cause == "gap" else 0.0
         excused = min(seconds, max(0.0, self.shelved.seconds))
-        if not self.shelved or (self.shelved.rows <= 0 and seconds - excused > 10):
+        if not self.shelved or (self.shelved.rows <= 0 and seconds - excused > LOST_S):
             report_break(context, self.name, pause)
         self.shelved.seconds -= excused
         # A short gap is part of the baseline's span; a long one would leave nothing to learn from.

@@ -13,9 +13,9 @@ from stream_ad.records import SourceStatus
 
 
 def _left(span: Countdown, step_s: float | None) -> str:
-    if step_s and span.seconds > span.rows * step_s:
+    if span.rows <= 0 or (step_s and span.seconds > span.rows * step_s):
         return f"{duration(span.seconds)} to go"
-    return f"{max(span.rows, 1):.0f} rows to go" if span.rows > 0 else f"{duration(span.seconds)} to go"
+    return f"{max(span.rows, 1):.0f} rows to go"
 
 
 def source_status(source: Series | Rows, context: Context, drifting: bool) -> SourceStatus:

@@ -37,10 +37,6 @@ class Outbox:
         self._settle(MAX_PENDING_BYTES)
         return future
 
-    def is_empty(self) -> bool:
-        self._settle(MAX_PENDING_BYTES)
-        return not self._pending
-
     def confirm(self) -> None:
         """Returns once Kafka holds all that was sent, and raises if anything failed."""
         self._settle(0)
