@@ -1,4 +1,7 @@
-"""Loops over records and windows are compiled: one source brings too few of them a poll for NumPy to pay."""
+"""Loops over records and windows are compiled: one source brings too few of them a poll for NumPy to pay.
+
+This uses two of Numba's internals, so `pyproject.toml` pins its minor version.
+"""
 
 import zlib
 from collections.abc import Callable
@@ -7,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,6 +25,22 @@ Row = Any
 _DIGEST = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("features/*.py")))))
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba loads its whole compiler before it looks in the cache, which is a quarter of a short scan."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def compiled(function: Function) -> Function:
+    """It cannot allocate arrays, and in return no slice costs an atomic reference count.
+
+    It keeps the interpreter's lock, so all callers may share their scratch arrays.
+    """
     function.__qualname__ += f"_{_DIGEST:08x}"
-    return cast(Function, numba.njit(cache=True, error_model="numpy", forceinline=True)(function))
+    dispatcher = numba.njit(error_model="numpy", forceinline=True, fastmath={"contract"}, _nrt=False)(
+        function
+    )
+    dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +22,11 @@ class _Envelope(msgspec.Struct):
     body: memoryview
 
 
+@lru_cache(maxsize=64)
+def _described(dtype: np.dtype) -> object:
+    return dtype.descr if dtype.names else dtype.str
+
+
 def _encode_array(array: Any) -> Any:
     if isinstance(array, np.generic):
         return array.item()
@@ -28,7 +34,12 @@ def _encode_array(array: Any) -> Any:
         raise NotImplementedError(type(array))
     if array.dtype == object:
         return ["text", array.shape, array.ravel().tolist()]
-    return [array.dtype.descr if array.dtype.names else array.dtype.str, array.shape, array.tobytes()]
+    return [_described(array.dtype), array.shape, array.ravel().view(np.uint8).data]
+
+
+@lru_cache(maxsize=64)
+def _table_type(description: bytes) -> np.dtype:
+    return np.dtype([tuple(field) for field in msgspec.msgpack.decode(description)])
 
 
 def _decode_array(_: type, parts: Any) -> Any:
@@ -36,8 +47,8 @@ def _decode_array(_: type, parts: Any) -> Any:
     if dtype == "text":
         return np.array(data, dtype=object).reshape(shape)
     if isinstance(dtype, list):
-        dtype = [tuple(field) for field in dtype]
-    return np.frombuffer(data, dtype).reshape(shape).copy()
+        dtype = _table_type(msgspec.msgpack.encode(dtype))
+    return np.frombuffer(bytearray(data), dtype).reshape(shape)
 
 
 _encoder = msgspec.msgpack.Encoder(enc_hook=_encode_array)

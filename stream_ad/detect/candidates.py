@@ -1,7 +1,5 @@
 """Turns a time series' candidate windows into episodes for the desk's pool."""
 
-import numpy as np
-
 from stream_ad.detect import explain
 from stream_ad.features.extractor import Extractor
 from stream_ad.features.tape import CUT, LOUDNESS, SCORE
@@ -18,12 +16,15 @@ def best_candidate(
     """The run of candidates around the highest score in `span` of the tape."""
     tape = extractor.tape
     marks = tape.marks[span]
-    above = marks[:, SCORE] > marks[:, CUT]
-    if not above.any():
+    score, cut = marks[:, SCORE].tolist(), marks[:, CUT].tolist()
+    above = {window for window in range(len(score)) if score[window] > cut[window]}
+    if not above:
         return None
-    peak = int(np.argmax(np.where(above, marks[:, SCORE], -np.inf)))
-    first = peak - int(np.argmin(np.append(above[:peak][::-1], False)))
-    after = peak + int(np.argmin(np.append(above[peak:], False)))
+    first = after = peak = max(sorted(above), key=score.__getitem__)
+    while first - 1 in above:
+        first -= 1
+    while after in above:
+        after += 1
     run = slice(span.start + first, span.start + after)
     ranked = explain.rank(tape.levels[run, LOUDNESS].max(axis=0))[: explain.TRACED_CHANNELS]
     shown = slice(run.start - _AROUND, min(run.stop + _AROUND, span.stop))
@@ -42,7 +43,7 @@ def best_candidate(
         raised=float(marks[-1, SEEN]),
         end=float(marks[after - 1, END]),
         channels=[trace.channel for trace in traces],
-        severity=round(float(marks[peak, SCORE]) / limit, 3),
+        severity=round(score[peak] / limit, 3),
         summary=f"{source}: {traces[0].channel} was {size} {side} its usual level.",
         model=model,
         evidence=traces,

@@ -36,4 +36,5 @@ class Context:
     settings: DetectorSettings
     bundle: Bundle
     counts: Counter[str]
+    gives_scores: bool = False
     output: Output = field(default_factory=Output)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_ad.detect.alerts import Alerts
 from stream_ad.detect.context import Context, Output, Scored, Work
@@ -38,9 +39,10 @@ def _unpack(data: bytes) -> Series | Rows | Shelve:
 
 
 class Detector:
-    def __init__(self, settings: DetectorSettings, bundle: Bundle | None = None) -> None:
+    def __init__(self, settings: DetectorSettings, bundle: Bundle | None = None, scores: bool = True) -> None:
+        """Without `scores`, the output may leave out each window's."""
         self.counts: Counter[str] = Counter()
-        self._context = Context(settings, bundle or shipped_bundle(), self.counts)
+        self._context = Context(settings, bundle or shipped_bundle(), self.counts, scores)
         self._sources: dict[str, Series | Rows] = {}
         self._early_shelves: dict[str, Shelve] = {}  # for sources that have sent nothing yet
         self._drift: dict[str, DriftWatch] = {}
@@ -52,6 +54,7 @@ class Detector:
     def step(self, frames: Iterable[Frame], now: float, baseline: Span | None = None) -> Output:
         """`baseline` replaces the setting for the sources that these frames introduce."""
         touched: dict[str, Series | Rows] = {}
+        taken = 0
         for frame in frames:
             source = self._sources.get(frame.source) or self._admit(frame, baseline)
             if source is not None and (records := len(frame.times)):
@@ -60,7 +63,8 @@ class Detector:
                 source.records += records
                 source.heard = now
                 touched[frame.source] = source
-                self.counts["records"] += records
+                taken += records
+        self.counts["records"] += taken
         for source in touched.values():
             if isinstance(source, Series) and source.provisional:
                 end_silence(source, self._context)
@@ -136,7 +140,8 @@ class Detector:
         for name in self.names() if names is None else names:
             state = self._sources.get(name) or self._early_shelves.get(name)
             if isinstance(state, Series) and state.extractor:
-                state.extractor.tape.resize(0)
+                extractor = replace(state.extractor, tape=state.extractor.tape.trimmed())
+                state = replace(state, extractor=extractor)
             if state is not None:
                 snapshot[name] = pack(KIND, FORMAT, state)
         return snapshot

@@ -7,24 +7,27 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from stream_ad.compiled import compiled
 from stream_ad.features.extractor import Extractor
 from stream_ad.features.signals import LEAD_ANGLE, LONE_ANGLE, OWN_ANGLE
 from stream_ad.features.tape import CUT, EXPECTED, LOUDNESS, SAMPLE, SCORE
 from stream_ad.features.tracks import FLOW, FREQUENCY, LEVEL, OTHER, PEER, ROUGH, SHIFT, STEP, TONE
 from stream_ad.features.watch import CALM, LOUD
 from stream_ad.features.windows import END, START
-from stream_ad.records import Episode, Floats, ScoreTrace, Trace
+from stream_ad.records import Episode, Floats, ScoreTrace, Singles, Trace
 
 MOST_CHANNELS = 12
 TRACED_CHANNELS = 3
 SPACE = "grid"
+_BYTE_PLACES = [round(byte / 255 - 0.5, 3) for byte in range(256)]
 _SAME_EVENT = 20  # windows; a channel that has been held for longer belongs to an earlier event
 
 
 def rank(weights: Floats) -> list[int]:
     """The channels that matter, most responsible first."""
     order = np.argsort(-weights, kind="stable")[:MOST_CHANNELS]
-    return [int(channel) for channel in order if weights[channel] >= 0.3 * weights[order[0]]]
+    ranked: list[int] = order[weights[order] >= 0.3 * weights[order[0]]].tolist()
+    return ranked
 
 
 def responsibility(extractor: Extractor, peaks: Floats) -> Floats:
@@ -89,10 +92,15 @@ def amount(extractor: Extractor, channel: int, change: float, level: float | Non
     )
 
 
+def _means(levels: Singles) -> Singles:
+    """Of each window's samples. A fleet explains so many candidates that np.mean's overhead would show."""
+    return np.add.reduce(levels[:, SAMPLE:], axis=1) / (levels.shape[1] - SAMPLE)  # type: ignore[no-any-return]
+
+
 def largest_change(extractor: Extractor, channel: int, windows: slice) -> float:
     levels = extractor.tape.levels[windows, :, channel]
-    changes = np.nan_to_num(levels[:, SAMPLE:].mean(axis=1) - levels[:, EXPECTED])
-    return float(changes[np.argmax(np.abs(changes))])
+    changes: list[float] = (_means(levels) - levels[:, EXPECTED]).tolist()
+    return max(filter(math.isfinite, changes), key=abs, default=0.0)
 
 
 def movement(extractor: Extractor, channel: int, peaks: Floats, change: float) -> str:
@@ -104,36 +112,46 @@ def movement(extractor: Extractor, channel: int, peaks: Floats, change: float) -
     return f"{verb[change > 0]} by {amount(extractor, channel, change, extractor.tracks['mid'][channel])}"
 
 
-def numbers(values: np.ndarray) -> list[float | None]:
-    """Rounded to the seven digits that single precision holds, so that they print short."""
-    values = values.astype(np.float64)
-    known = np.isfinite(values)
-    largest = np.abs(values[known]).max(initial=1e-30)
-    rounded = values.round(6 - math.floor(math.log10(largest)))
-    return (rounded if known.all() else np.where(known, rounded, None)).tolist()  # type: ignore[no-any-return,call-overload]
+@compiled
+def _round(curves: Floats) -> bool:
+    """Returns whether all values are finite."""
+    whole = True
+    for curve in curves:
+        largest = 1e-30
+        for value in curve:
+            whole &= math.isfinite(value)
+            largest = max(largest, abs(value)) if math.isfinite(value) else largest
+        digits = 6 - math.floor(math.log10(largest))
+        unit = 10.0 ** float(abs(digits))
+        for index, value in enumerate(curve):
+            curve[index] = np.rint(value * unit) / unit if digits >= 0 else np.rint(value / unit) * unit
+    return whole
+
+
+def numbers(curves: np.ndarray) -> list[list[float | None]]:
+    """Each row rounded to the seven digits that single precision holds, so that it prints short."""
+    rounded = curves.astype(np.float64, order="C")
+    return (rounded if _round(rounded) else np.where(np.isfinite(rounded), rounded, None)).tolist()  # type: ignore[no-any-return,call-overload]
 
 
 def evidence(
     source: str, extractor: Extractor, channels: Sequence[int], windows: slice, limit: float, detailed: bool
 ) -> tuple[list[Trace], ScoreTrace | None]:
     """Traces over `windows` of the tape: a point a sample if `detailed`, else a point a window."""
-    marks, levels = extractor.tape.marks[windows], extractor.tape.levels[windows]
-    written = np.isfinite(marks[:, END])
-    marks, levels = marks[written], levels[written][:, :, list(channels[:TRACED_CHANNELS])]
-    observed = levels[:, SAMPLE:] if detailed else levels[:, SAMPLE:].mean(axis=1, keepdims=True)
-    points = observed.shape[1]
-    spans = (marks[:, END] - marks[:, START])[:, None]
-    times = (marks[:, START, None] + spans * (np.arange(points) + 0.5) / points).ravel().round(3).tolist()
+    traced, marks = channels[:TRACED_CHANNELS], extractor.tape.marks[windows]
+    unwritten = np.count_nonzero(np.isnan(marks[:, END]))  # these come first
+    marks, levels = marks[unwritten:], extractor.tape.levels[windows][unwritten:].take(traced, axis=2)
+    points = levels.shape[1] - SAMPLE if detailed else 1
+    observed = levels[:, SAMPLE:].reshape(-1, len(traced)) if detailed else _means(levels)
+    curves = numbers(np.concatenate([observed, levels[:, EXPECTED].repeat(points, axis=0)], axis=1).T)
+    starts = marks[:, START, None]
+    times = starts + (marks[:, END, None] - starts) * np.arange(0.5, points) / points
+    shown_times = times.ravel().round(3).tolist()
     traces = [
         Trace(
-            source,
-            extractor.channels[channel].name,
-            unit_of(extractor, channel),
-            times,
-            numbers(observed[:, :, place].ravel()),
-            numbers(levels[:, EXPECTED, place].repeat(points)),
+            source, extractor.channels[channel].name, unit_of(extractor, channel), shown_times, seen, expected
         )
-        for place, channel in enumerate(channels[:TRACED_CHANNELS])
+        for channel, seen, expected in zip(traced, curves, curves[len(traced) :], strict=False)
     ]
     scored = marks[np.isfinite(marks[:, SCORE])]
     if not len(scored):
@@ -170,8 +188,8 @@ def vector(source: str, extractor: Extractor, lead: int, windows: slice, change:
     owner = hashlib.blake2b(f"{source}\0{extractor.channels[lead].pmu}".encode(), digest_size=8).digest()
     return [
         *np.log1p(tape.vectors[windows].max(axis=0).astype(np.float64)).round(3).tolist(),
-        round(math.log1p(int(loud.any(axis=1).sum())) / 2, 3),
-        round(float(loud.any(axis=0).mean()), 3),
+        round(math.log1p(np.count_nonzero(loud.any(axis=1))) / 2, 3),
+        round(int(np.count_nonzero(loud.any(axis=0))) / loud.shape[1], 3),
         math.copysign(0.5, change),
-        *(round(byte / 255 - 0.5, 3) for byte in owner),
+        *map(_BYTE_PLACES.__getitem__, owner),
     ]

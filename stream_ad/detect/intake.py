@@ -14,7 +14,7 @@ from stream_ad.features.clock import NUMBER, STAT, Break, Clock, Run, measure_rh
 from stream_ad.features.signals import is_measured
 from stream_ad.features.windows import Shape
 from stream_ad.frames import aligned
-from stream_ad.records import Floats, Frame
+from stream_ad.records import Floats, Frame, Ints
 from stream_ad.telemetry.roles import Channel, channel_roles
 
 FIRST_RECORDS = 48  # roles and the rate are told from these
@@ -33,6 +33,10 @@ def _first_records(times: Floats, baseline: Countdown) -> int | None:
         count >= MOST_FIRST_RECORDS
     )
     return int(np.argmax(enough)) + 1 if enough.any() else None
+
+
+def _status_words(frame: Frame) -> Ints:
+    return np.zeros(len(frame), np.int64) if frame.stat is None else frame.stat
 
 
 class Intake(Struct):
@@ -95,21 +99,17 @@ class Intake(Struct):
         assert self.clock
         if not frames:
             return self.clock.drain(self.window_records, context.counts) if final else []
-        times = (
-            np.concatenate([frame.times for frame in frames])
-            if len(frames) > 1
-            else np.ascontiguousarray(frames[0].times)
-        )
-        values, row = np.zeros((len(times), len(self.names) + 2)), 0
-        values[:, NUMBER] = np.arange(records - len(times), records)
+        times, columns, has_stat = np.concatenate([frame.times for frame in frames]), [], False
         for frame in frames:
             # Frames of one layout share its tuple of names, which makes the usual case a matter of identity.
             if frame.layout.channels is not self.latest_names:
                 self._note_layout(frame, context, quiet)
-            start, row = row, row + len(frame.times)
-            values[start:row, :STAT] = frame.values if self.in_order else aligned(frame, self.names)
-            if frame.stat is not None:
-                values[start:row, STAT] = frame.stat
+            columns.append(frame.values if self.in_order else aligned(frame, self.names))
+            has_stat |= frame.stat is not None
+        values = np.empty((len(times), len(self.names) + 2))
+        np.concatenate(columns, out=values[:, :STAT])
+        values[:, NUMBER] = np.arange(records - len(times), records)
+        values[:, STAT] = np.concatenate([*map(_status_words, frames)]) if has_stat else 0
         parts = self.clock.push(times, values, self.window_records, context.counts)
         return parts + self.clock.drain(self.window_records, context.counts) if final else parts
 

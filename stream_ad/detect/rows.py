@@ -173,8 +173,7 @@ def _episodes(drafts: list[_Draft], model: RowModel, context: Context) -> list[E
                 names[it],
                 "",
                 [time],
-                explain.numbers(rows.values[index, it, None]),
-                explain.numbers(expected[index, it, None]),
+                *explain.numbers(np.array([[rows.values[index, it]], [expected[index, it]]])),
             )
             for it in ranked[: explain.TRACED_CHANNELS]
             if it < len(model.layout.channels)

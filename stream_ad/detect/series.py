@@ -199,11 +199,11 @@ class Series(Source, tag="series", kw_only=True):
             self.alerts.open[-1].score = max(self.alerts.open[-1].score, float(scores.max()))
         if stopped:
             self.alerts.inspect(extractor, self.limit, context)
-        alert = np.zeros(taken, bool)
-        if alerting or self.alerts.open:
-            alert[:-1], alert[-1] = alerting, bool(self.alerts.open)
-        times, places = marks[:, END].copy(), marks[:, PLACE].copy()
-        context.output.scored.append(Scored(self.name, times, places, scores, cuts, alert))
+        if context.gives_scores:
+            alert = np.full(taken, alerting)
+            alert[-1] = bool(self.alerts.open)
+            times, places = marks[:, END].copy(), marks[:, PLACE].copy()
+            context.output.scored.append(Scored(self.name, times, places, scores, cuts, alert))
 
     def _into_span(self, extractor: Extractor) -> int:
         """Each source has its own phase, or a fleet that started together would end all its spans at once."""
@@ -230,6 +230,7 @@ class Series(Source, tag="series", kw_only=True):
             intake=self.intake.restarted(),
             alerts=Alerts(self.name),
             losses=Losses(self.name),
+            disturbed_s=None,
             heard=None,
             records=0,
         )

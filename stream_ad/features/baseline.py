@@ -114,8 +114,7 @@ def _fit_mixing(tracks: Table, means: Floats) -> Floats:
 
 
 @compiled
-def _rehearse(tracks: Row, mixing: Floats, summaries: Floats, raw: Floats) -> None:
-    work = np.empty((2, len(tracks)))
+def _rehearse(tracks: Row, mixing: Floats, summaries: Floats, work: Floats, raw: Floats) -> None:
     for track in tracks:
         rescale(track)
     for window in range(len(summaries)):
@@ -161,7 +160,7 @@ def fit_baseline(tracks: Table, pmus: Ints, summaries: Floats, fast: bool) -> tu
         # The first windows of a recording often hold a start-up transient.
         summaries = summaries[min(4, len(summaries) // LEAST_WINDOWS) :]
         raw = np.zeros((len(summaries), len(tracks), len(FEATURES)))
-        _rehearse(tracks, mixing, summaries, raw)
+        _rehearse(tracks, mixing, summaries, np.empty((2, len(tracks))), raw)
         raw[np.isnan(summaries[:, MEAN])] = np.nan
         # Grid channels have floors to cover their tails, so a trip in the baseline need not blind them.
         most = np.where(

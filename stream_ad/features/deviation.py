@@ -9,6 +9,7 @@ from stream_ad.features.signals import wrap
 from stream_ad.features.tracks import (
     ANGLE,
     FAST,
+    FREQUENCY,
     LEVEL,
     MID,
     NEIGHBOURLY,
@@ -118,9 +119,11 @@ def _against_itself(track: Row, mean: float, roughness: float, share: float, raw
 
 @compiled
 def _against_peers(tracks: Row, mixing: Floats, levels: Floats, scratch: Floats, raw: Floats) -> None:
-    shared = np.empty(ANGLE + 1)
-    for group in range(ANGLE + 1):
-        shared[group] = _shared_move(tracks, group, levels, scratch)
+    shared = (
+        _shared_move(tracks, FREQUENCY, levels, scratch),
+        _shared_move(tracks, VOLTAGE, levels, scratch),
+        _shared_move(tracks, ANGLE, levels, scratch),
+    )
     complete = True
     for channel in range(len(tracks)):
         if tracks[channel].mixed >= 0:

@@ -12,7 +12,7 @@ from stream_ad.features.clock import WINDOW_S
 from stream_ad.features.signals import RESCALED, is_measured, wire_signals
 from stream_ad.features.tape import Tape
 from stream_ad.features.tracks import FEATURES, GROUPS, MID, create_tracks
-from stream_ad.features.watch import LOUD, WATCH, watch_windows
+from stream_ad.features.watch import LOUD, WATCH, watch_scratch, watch_windows
 from stream_ad.features.windows import DOUBT, MEAN, SHARE, Shape, Windower, Windows
 from stream_ad.records import Singles
 from stream_ad.telemetry.roles import Channel
@@ -60,14 +60,16 @@ class Extractor(Struct):
     @property
     def window(self) -> int:
         """The number of the newest window."""
-        return int(self.watch["windows"][0])
+        return int(self.watch["windows"].item())
 
     def advance(self, windows: Windows) -> tuple[int, bool]:
         """Put windows on the tape, up to the first that needs a look. Returns how many, and if one did."""
         tape = self.tape
         tape.make_room(len(windows.times))
+        scratch = watch_scratch(len(self.tracks))
         state = (self.watch, self.tracks, self.spectra, self.mixing, self.features, tone.BASIS)
-        taken, stopped = watch_windows(*state, *windows, tape.levels, tape.marks, tape.vectors, tape.end)
+        written = (tape.levels, tape.marks, tape.vectors, tape.end)
+        taken, stopped = watch_windows(*state, windows.summaries, windows.times, *written, *scratch)
         tape.end += taken
         return taken, stopped
 

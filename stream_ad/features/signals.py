@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_ad.compiled import Row, Table, compiled
 from stream_ad.features.clock import STAT
-from stream_ad.records import Floats
+from stream_ad.records import Floats, Ints
 from stream_ad.telemetry.roles import RADIAN_REACH, Channel, phasor_name
 
 # What a channel becomes. Off nominal every angle turns, so angles count only against other angles.
@@ -151,14 +151,14 @@ def _doubt_whole_pmus(signals: Row, tally: Floats) -> None:
 
 
 @compiled
-def _reference_angle(signals: Row) -> float:
+def _reference_angle(signals: Row, leads: Ints) -> float:
     """The turn that the PMUs share. It needs no one of them, and one that jumps does not drag it."""
     centre = np.nan
     for attempt in range(5):
         total, weights, furthest = 0.0, 0.0, 0.0
-        for signal in signals:
-            turn = signal.value - signal.previous
-            if signal.form == LEAD_ANGLE and not math.isnan(turn):
+        for lead in leads:
+            turn = signals[lead].value - signals[lead].previous
+            if not math.isnan(turn):
                 centre = turn if math.isnan(centre) else centre
                 offset = wrap(turn - centre)
                 weight = 1.0 if attempt == 0 else 1.0 / (1.0 + offset * offset)
@@ -169,9 +169,8 @@ def _reference_angle(signals: Row) -> float:
         if furthest < 1.0:
             break
     if math.isnan(centre):
-        for signal in signals:
-            if signal.form == LEAD_ANGLE and not math.isnan(signal.value):
-                return float(signal.value)
+        for lead in leads:
+            centre = signals[lead].value if math.isnan(centre) else centre
     return centre
 
 
@@ -185,30 +184,54 @@ def _forget_radians(signals: Row) -> None:
 
 
 @compiled
-def to_signals(signals: Row, record: Floats, step_s: float, tally: Floats, out: Floats) -> None:
-    """Fill `out` (channels,) for one record, and leave each channel's doubt in `signals`."""
-    suspects, leads, too_wide = 0, 0, False
+def read_record(signals: Row, record: Floats, leads: Ints, tally: Floats) -> float:
+    """Judge one record's values, and leave each channel's doubt in `signals`. Returns the reference angle.
+
+    `leads` are the rows of the lead angles, and `tally` is (PMUs, 5) of scratch.
+    """
+    suspects, too_wide = 0, False
     doubt = _doubt_by_status(record[STAT])
+    for pmu in range(len(tally)):
+        tally[pmu, 0] = 0.0
     for signal in signals:
         _read(signal, record, doubt)
-        suspects += signal.repeats > 0 or signal.reading == 0
-        leads += signal.form == LEAD_ANGLE
-        too_wide |= signal.guessed_radians and signal.doubt < MISSING and abs(signal.reading) > RADIAN_REACH
-    if suspects >= 2:
-        _doubt_whole_pmus(signals, tally)
+        if signal.repeats > 0 or signal.reading == 0:
+            suspects += 1
+        else:
+            tally[signal.pmu, 0] = 1.0
+        if signal.guessed_radians and signal.doubt < MISSING and abs(signal.reading) > RADIAN_REACH:
+            too_wide = True
+    for pmu in range(len(tally) if suspects >= 2 else 0):
+        if not tally[pmu, 0]:  # none of its channels has moved
+            _doubt_whole_pmus(signals, tally)
+            break
     if too_wide:
         _forget_radians(signals)
     for signal in signals:
         signal.value = signal.reading * signal.to_degrees if signal.doubt < MISSING else np.nan
-    reference = _reference_angle(signals) if leads else 0.0
+    return _reference_angle(signals, leads) if len(leads) else 0.0
+
+
+@compiled
+def signal_value(signals: Row, signal: Row, reference: float, step_s: float) -> float:
+    """One channel's signal in the record that was read last."""
+    value: float = signal.value
+    if signal.form == LONE_ANGLE:
+        value, signal.previous = wrap(value - signal.previous) / (360.0 * step_s), value
+    elif signal.form >= LEAD_ANGLE:
+        value -= reference if signal.form == LEAD_ANGLE else signals[signal.lead].value
+        if not math.isnan(value):
+            start = 0.0 if math.isnan(signal.previous) else signal.previous
+            value = signal.previous = start + wrap(value - start)
+    return value
+
+
+@compiled
+def survey_signals(signals: Row, leads: Ints) -> tuple[int, int]:
+    """List the lead angles, and count them and the PMUs."""
+    count = pmus = 0
     for index in range(len(signals)):
-        signal = signals[index]
-        value = signal.value
-        if signal.form == LONE_ANGLE:
-            value, signal.previous = wrap(value - signal.previous) / (360.0 * step_s), value
-        elif signal.form >= LEAD_ANGLE:
-            value -= reference if signal.form == LEAD_ANGLE else signals[signal.lead].value
-            if not math.isnan(value):
-                start = 0.0 if math.isnan(signal.previous) else signal.previous
-                value = signal.previous = start + wrap(value - start)
-        out[index] = value
+        leads[count] = index
+        count += signals[index].form == LEAD_ANGLE
+        pmus = max(pmus, signals[index].pmu + 1)
+    return count, pmus

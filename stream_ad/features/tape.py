@@ -27,16 +27,27 @@ class Tape(Struct):
         return cls(levels, np.full((KEPT, 6), np.nan), np.zeros((KEPT, VECTOR_SIZE), np.float32), KEPT)
 
     def make_room(self, windows: int) -> None:
-        if self.end + windows > len(self.marks):
+        if self.end + windows <= len(self.marks):
+            return
+        kept = self.trimmed()
+        if KEPT + windows > len(self.marks):
             self.resize(windows + _SLACK)
+        else:
+            self.levels[:KEPT], self.marks[:KEPT], self.vectors[:KEPT] = kept.levels, kept.marks, kept.vectors
+            self.end = KEPT
 
     def resize(self, room: int) -> None:
-        def moved(array: np.ndarray) -> np.ndarray:
-            spare = np.empty((room, *array.shape[1:]), array.dtype)
-            return np.concatenate([array[self.end - KEPT : self.end], spare])
-
-        self.levels, self.marks, self.vectors = moved(self.levels), moved(self.marks), moved(self.vectors)
+        kept = self.trimmed()
+        self.levels, self.marks, self.vectors = (
+            np.concatenate([array, np.empty((room, *array.shape[1:]), array.dtype)])
+            for array in (kept.levels, kept.marks, kept.vectors)
+        )
         self.end = KEPT
+
+    def trimmed(self) -> "Tape":
+        """A view of what must be kept."""
+        kept = slice(self.end - KEPT, self.end)
+        return Tape(self.levels[kept], self.marks[kept], self.vectors[kept], KEPT)
 
     def samples(self, channel: int, windows: slice) -> Singles:
         return self.levels[windows, SAMPLE:, channel].ravel()

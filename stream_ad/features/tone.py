@@ -35,14 +35,25 @@ BASIS = _basis()
 
 
 @compiled
+def _fill_holes(samples: Singles) -> None:
+    """A hole repeats the value before it, or the first there is."""
+    holes = False
+    for index in range(len(samples)):
+        holes |= math.isnan(samples[index])
+    if holes:
+        for index in range(len(samples)):
+            samples[0] = samples[index] if math.isnan(samples[0]) else samples[0]
+        for index in range(1, len(samples)):
+            samples[index] = samples[index - 1] if math.isnan(samples[index]) else samples[index]
+
+
+@compiled
 def _power(samples: Singles, basis: Singles, sums: Singles, power: Singles) -> None:
-    """Overwrites `samples`. A hole repeats the value before it."""
-    origin, value = np.float32(np.nan), np.float32(0.0)
-    for index in range(LENGTH):
-        if not math.isnan(samples[index]):
-            origin = samples[index] if math.isnan(origin) else origin
-            value = samples[index] - origin
-        samples[index] = value
+    """Overwrites `samples`."""
+    _fill_holes(samples)
+    origin = samples[0]
+    for index in range(len(samples)):
+        samples[index] -= origin
     power[:] = 0.0
     for part in range(2):
         sign = np.float32(1 - 2 * part)

@@ -5,6 +5,7 @@ windows lets both hold, wherever the stream happens to be cut.
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from stream_ad.features.deviation import follow, learn_spread, measure, note_spr
 from stream_ad.features.signals import FINE, RESCALED, STUCK
 from stream_ad.features.tape import EXPECTED, LOUDNESS, SAMPLE
 from stream_ad.features.tracks import FEATURES, LEVEL, MID, NEIGHBOURLY, PEER, SHIFT, STEP, TONE
-from stream_ad.features.windows import DOUBT, END, FIRST_SAMPLE, ROUGHNESS, SHARE, START, TURN
+from stream_ad.features.windows import DOUBT, END, FIRST_SAMPLE, ROUGHNESS, SAMPLES, SHARE, START, TURN
 from stream_ad.records import Floats, Singles
 
 # In scales of a feature. No episode opens unless some channel is LOUD; once one is open, a channel joins it
@@ -62,18 +63,20 @@ def _note_doubt(track: Row, doubt: int, times: Floats, lost_windows: int) -> boo
 
 
 @compiled
-def _listen(watch: Row, tracks: Row, spectra: Singles, basis: Singles, levels: Singles, end: int) -> None:
+def _listen(
+    watch: Row, tracks: Row, spectra: Singles, basis: Singles, levels: Singles, end: int, scratch: Singles
+) -> None:
     per_window = levels.shape[1] - SAMPLE
     windows = -(-tone.LENGTH // per_window)
-    samples, sums = np.empty(windows * per_window, np.float32), np.empty(tone.BINS, np.float32)
+    recent, sums = levels[end - windows : end, SAMPLE:], scratch[: tone.BINS]
+    samples = scratch[tone.BINS : tone.BINS + windows * per_window]
     for channel in range(len(tracks)):
         track = tracks[channel]
         if track.intact >= windows and track.floor[TONE] < np.inf:
-            for window in range(windows):
-                for sample in range(per_window):
-                    samples[window * per_window + sample] = levels[
-                        end - windows + window, SAMPLE + sample, channel
-                    ]
+            for sample in range(per_window):
+                source, target = recent[:, sample, channel], samples[sample::per_window]
+                for window in range(len(source)):
+                    target[window] = source[window]
             learn = not watch.fitted or (not watch.alerting and track.tone < LOUD)
             tone.listen(track, samples[-tone.LENGTH :], spectra[channel], basis, sums, learn)
         elif track.missed > windows:
@@ -158,6 +161,13 @@ def _judge(
     return bool(loudest >= watch.gate)
 
 
+@lru_cache(maxsize=64)
+def watch_scratch(channels: int) -> tuple[Floats, Floats, Singles]:
+    """The last three arguments of `watch_windows`."""
+    spectrum = np.empty(tone.BINS + tone.LENGTH + SAMPLES, np.float32)
+    return np.empty((channels, _FEATURES)), np.empty((2, channels)), spectrum
+
+
 @compiled
 def watch_windows(
     watches: Row,
@@ -172,13 +182,15 @@ def watch_windows(
     marks: Floats,
     vectors: Singles,
     end: int,
+    raw: Floats,
+    work: Floats,
+    scratch: Singles,
 ) -> tuple[int, bool]:
     """Write windows to the tape from `end` on. Returns how many were taken, and whether that was a stop.
 
     `features` is (2, channels, features): the last window's, scaled, and their peaks.
     """
     watch = watches[0]
-    raw, work = np.zeros((len(tracks), _FEATURES)), np.empty((2, len(tracks)))
     for window in range(len(summaries)):
         summary, at, stop, share = summaries[window], end + window, False, 0.0
         watch.windows += 1
@@ -198,7 +210,7 @@ def watch_windows(
             stop |= _note_doubt(track, int(summary[DOUBT, channel]), times[window], watch.lost_windows)
         watch.completeness += (share - watch.completeness) / min(watch.windows, MID)
         if watch.listens and watch.windows % tone.EVERY == 0:
-            _listen(watch, tracks, spectra, basis, levels, at + 1)
+            _listen(watch, tracks, spectra, basis, levels, at + 1, scratch)
         if watch.fitted:
             measure(tracks, mixing, summary, work, raw)
             stop |= _judge(

@@ -1,6 +1,7 @@
 """Cuts a source's signals into windows of about half a second, and sums each one up."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,16 @@ from msgspec import Struct
 
 from stream_ad.compiled import Row, Table, compiled
 from stream_ad.features.clock import NUMBER, WINDOW_S, Run
-from stream_ad.features.signals import FINE, LONE_ANGLE, MISSING, RESCALED, to_signals
-from stream_ad.records import Floats
+from stream_ad.features.signals import (
+    FINE,
+    LONE_ANGLE,
+    MISSING,
+    RESCALED,
+    read_record,
+    signal_value,
+    survey_signals,
+)
+from stream_ad.records import Floats, Ints
 
 SAMPLES = 5  # a fast source's window keeps this many averages, so ten a second
 
@@ -102,15 +111,19 @@ def _summarise(
     close: bool,
     out: Floats,
     out_times: Floats,
+    leads: Ints,
+    tally: Floats,
 ) -> tuple[int, int, int]:
     cut, channels = cuts[0], len(signals)
     samples = len(summary) - FIRST_SAMPLE
-    current, tally = np.empty(channels), np.empty((channels, 5))
+    lead_count, pmus = survey_signals(signals, leads)
+    leads, tally = leads[:lead_count], tally[:pmus]
     closed = unusable = 0
     for record in range(len(times)):
-        to_signals(signals, values[record], cut.step_s, tally, current)
+        reference = read_record(signals, values[record], leads, tally)
         for channel in range(channels):
-            it, value, doubt = sums[channel], current[channel], signals[channel].doubt
+            it, doubt = sums[channel], signals[channel].doubt
+            value = signal_value(signals, signals[channel], reference, cut.step_s)
             if doubt != FINE:
                 it.doubted += 1
                 it.doubt = max(it.doubt, doubt)
@@ -145,6 +158,11 @@ def _summarise(
     return closed, unusable, int(cut.per_sample * samples - cut.records)
 
 
+@lru_cache(maxsize=64)
+def _scratch(channels: int) -> tuple[Ints, Floats]:
+    return np.empty(channels, np.int64), np.empty((channels, 5))
+
+
 class Windower(Struct):
     shape: Shape
     signals: np.ndarray
@@ -164,8 +182,8 @@ class Windower(Struct):
         """The windows that `run` completes, and how many of its values were unusable."""
         most = int(len(run.times) / (self.shape.per_sample * self.shape.samples)) + 2
         summaries, times = np.empty((most, *self.summary.shape)), np.empty((most, 4))
-        state = (self.signals, self.sums, self.cut, self.summary)
-        closed, unusable, self.due = _summarise(*state, *run, close, summaries, times)
+        state, scratch = (self.signals, self.sums, self.cut, self.summary), _scratch(len(self.signals))
+        closed, unusable, self.due = _summarise(*state, *run, close, summaries, times, *scratch)
         return Windows(summaries[:closed], times[:closed]), unusable
 
     def close(self) -> Windows:

@@ -7,13 +7,14 @@ import numpy as np
 from msgspec import Struct
 
 from stream_ad.model.networks import Architecture, Ede
+from stream_ad.model.tanh import tanh
 from stream_ad.records import Singles
 
 # BLAS rounds differently for different shapes. Every product has this many samples, so that a sample's score
 # is the same to the bit in any batch.
 _BLOCK = 16
 # Values in one layer's output for one pass: few enough to stay in the processor's cache.
-_PASS_VALUES = 49_152
+_PASS_VALUES = 98_304
 
 
 class Errors(NamedTuple):
@@ -38,7 +39,8 @@ class Ensemble:
             state.architecture,
             {layer: weight[:, None] for layer, weight in state.weights.items()},
             {layer: bias[:, None].repeat(_BLOCK, axis=-1) for layer, bias in state.biases.items()},
-            np,
+            tanh,
+            np.concatenate,
         )
         widest = max(weight.shape[1] for weight in state.weights.values())
         self._pass_size = _BLOCK * max(1, _PASS_VALUES // (self.members * widest * _BLOCK))

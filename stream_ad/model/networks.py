@@ -5,9 +5,8 @@ scoring never imports torch. Arrays are (..., features, samples), with a sequenc
 along the features. Leading axes broadcast, which runs all members at once.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 from msgspec import Struct
@@ -48,7 +47,8 @@ class Ede:
     architecture: Architecture
     weights: Mapping[str, Array]
     biases: Mapping[str, Array]  # recurrent layers have none
-    library: ModuleType  # numpy or torch
+    tanh: Callable[[Array], Array]
+    concatenate: Callable[[list[Array], int], Array]
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """x - x' and z - z', whose norms are the reconstruction and encoding losses (Eq. 2 and 3)."""
@@ -68,14 +68,14 @@ class Ede:
         if self.architecture.network == "feed-forward":
             return self._feed_forward("decoder", latent)
         states = self._lstm("decoder", [self._linear("decoder.0", latent)] * self.architecture.length)
-        return self.library.concatenate([self._linear("decoder.output", state) for state in states], axis=-2)
+        return self.concatenate([self._linear("decoder.output", state) for state in states], -2)
 
     def _linear(self, layer: str, x: Array) -> Array:
         return self.weights[layer] @ x + self.biases[layer]
 
     def _feed_forward(self, part: str, x: Array) -> Array:
         for depth in range(2):
-            x = self.library.tanh(self._linear(f"{part}.{depth}", x))
+            x = self.tanh(self._linear(f"{part}.{depth}", x))
         return self._linear(f"{part}.output", x)
 
     def _lstm(self, part: str, drives: list[Array]) -> list[Array]:
@@ -87,7 +87,7 @@ class Ede:
         return states
 
     def _recur(self, layer: str, drives: list[Array]) -> list[Array]:
-        size, tanh = self.architecture.hidden, self.library.tanh
+        size, tanh = self.architecture.hidden, self.tanh
         states: list[Array] = []
         cell: Array = None
         for drive in drives:

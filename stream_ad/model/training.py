@@ -100,7 +100,8 @@ class _Member:
             architecture,
             dict(zip(shapes, self._parameters[: len(shapes)], strict=True)),
             dict(zip(biased, self._parameters[len(shapes) :], strict=True)),
-            torch,
+            torch.tanh,
+            torch.cat,
         )
 
     def learn(self, x: Singles, weights: Floats, rate: float, settings: TrainSettings) -> None:

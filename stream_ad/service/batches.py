@@ -115,12 +115,12 @@ def _varint(data: NDArray[np.uint8], at: int) -> tuple[int, int]:
 
 
 @compiled
-def _locate(data: NDArray[np.uint8], base_offsets: Ints, counts: Ints) -> Ints:
-    """(5, messages): offset, then where the key and the value start and end. A null ends before it starts.
+def _locate(data: NDArray[np.uint8], base_offsets: Ints, counts: Ints, found: Ints) -> None:
+    """Fill `found` (5, messages): offset, then where the key and the value start and end.
 
-    The layout is that of "Record" in Kafka's message format. The broker has checked it, and the CRC held.
+    A null ends before it starts. The layout is that of "Record" in Kafka's message format. The broker
+    has checked it, and the CRC held.
     """
-    found = np.empty((5, counts.sum()), np.int64)
     at = message = 0
     for batch in range(len(counts)):
         for _ in range(counts[batch]):
@@ -134,13 +134,13 @@ def _locate(data: NDArray[np.uint8], base_offsets: Ints, counts: Ints) -> Ints:
                 found[row, message], found[row + 1, message] = at, at + length
                 at += max(length, 0)
             at, message = following, message + 1
-    return found
 
 
 def _open(batches: list[_Batch], bodies: list[memoryview], position: int) -> Messages:
     data = b"".join(bodies)
     bases, counts = np.array([(batch.base_offset, batch.records_count) for batch in batches]).T.copy()
-    found = _locate(np.frombuffer(data, np.uint8), bases, counts)
+    found = np.empty((5, counts.sum()), np.int64)
+    _locate(np.frombuffer(data, np.uint8), bases, counts, found)
     offsets, *bounds = found[:, found[0] >= position].tolist()  # a fetch starts at the start of a batch
     keys, values = (
         [data[start:end] if start <= end else None for start, end in zip(starts, ends, strict=True)]

@@ -40,7 +40,7 @@ class Recipe:
     bundle: Bundle | None
 
     def new_detector(self) -> Detector:
-        return Detector(self.settings, self.bundle)
+        return Detector(self.settings, self.bundle, scores=False)
 
 
 @dataclass

@@ -4,6 +4,8 @@ import threading
 import time
 from contextlib import ExitStack
 
+import river.drift  # noqa: F401  # takes a second, for which the first drift check would hold up every alert
+
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.model.bundle import Bundle
 from stream_ad.records import Feedback
