@@ -6,4 +6,4 @@ from stream_ad.detect.settings import DetectorSettings
 from stream_ad.settings import Span
 
 if __name__ == "__main__":
-    Detector(DetectorSettings(baseline=Span(seconds=20))).step([recording("grid", 30, seed=0)], 0.0)
+    Detector(DetectorSettings(baseline=Span(seconds=20))).step([recording("grid", 120, seed=0)], 0.0)

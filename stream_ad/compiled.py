@@ -4,7 +4,7 @@ This uses two of Numba's internals, so `pyproject.toml` pins its minor version.
 """
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -33,14 +33,18 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             return self._load_overload(signature, context)
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, liberties: Collection[str] = ()) -> Function:
     """It cannot allocate arrays, and in return no slice costs an atomic reference count.
 
     It keeps the interpreter's lock, so all callers may share their scratch arrays.
     """
     function.__qualname__ += f"_{_DIGEST:08x}"
-    dispatcher = numba.njit(error_model="numpy", forceinline=True, fastmath={"contract"}, _nrt=False)(
-        function
-    )
+    options = {"error_model": "numpy", "forceinline": True, "fastmath": {"contract", *liberties}}
+    dispatcher = numba.njit(function, _nrt=False, **options)
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
+
+
+def compiled_sums(function: Function) -> Function:
+    """May add up in any order, and so many terms at a time."""
+    return compiled(function, ["reassoc"])

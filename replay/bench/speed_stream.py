@@ -104,7 +104,18 @@ def _reach_mark(marks: IO[bytes]) -> None:
 
 
 def _reach_records(workers: list[WorkerProcess], count: int) -> None:
-    wait_for(lambda: sum(it.metrics().total("stream_ad_records_total") for it in workers) >= count, 900, 0.2)
+    """Scrapes seldom until the end is near, since each scrape costs the worker time."""
+
+    def left() -> float:
+        return count - sum(it.metrics().total("stream_ad_records_total") for it in workers)
+
+    def reached() -> bool:
+        remaining = left()
+        time.sleep(0.5 if remaining > max(0, 0.2 * at_first) else 0)
+        return remaining <= 0
+
+    at_first = left()
+    wait_for(reached, 900)
 
 
 def _timed(pid: int, records: int, work: Callable[[], None]) -> tuple[float, float, float]:

@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from stream_ad.cli.lazy import LazyGroup
+from stream_ad.cli.process import tune_command
 from stream_ad.errors import UserError
 
 COMMANDS = {
@@ -39,6 +40,7 @@ def _refuse(message: str) -> NoReturn:
 
 
 def main() -> None:
+    tune_command()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     for package in ("stream_ad", "replay"):
         logging.getLogger(package).setLevel(logging.INFO)

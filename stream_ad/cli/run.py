@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from stream_ad.cli.options import model_option, settings_option
+from stream_ad.cli.process import tune_worker
 from stream_ad.console.settings import HttpSettings
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.service.settings import KafkaSettings, WorkerSettings
@@ -38,13 +39,12 @@ def run(
     from stream_ad.console.board import Board
     from stream_ad.console.server import serve
     from stream_ad.model.bundle import load_bundle
-    from stream_ad.service.process import tune_process
     from stream_ad.service.worker import Worker
 
     bundle, board = load_bundle(model) if model else None, Board()
     worker = Worker(kafka, board, detector, desk, bundle, settings, messages)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: worker.stop.set())
-    tune_process()
+    tune_worker()
     with serve(http, board, worker.submit, worker.healthy, worker.ready):
         worker.run()

@@ -9,8 +9,10 @@ from stream_ad.detect.settings import DetectorSettings
 from stream_ad.model.bundle import Bundle
 from stream_ad.records import Episode, Flags, Floats, Singles
 
-# A source's work yields feature vectors and is sent their scores, so that all sources share each batch.
-Work = Generator[Singles, Floats, None]
+# A source's work yields feature vectors, and whether a new alert may hang on them. It is sent their scores,
+# so that all sources share each batch.
+Request = tuple[Singles, bool]
+Work = Generator[Request, Floats, None]
 
 
 class Scored(NamedTuple):

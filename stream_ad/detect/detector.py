@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-import numpy as np
 from msgspec.structs import replace
 
 from stream_ad.detect.alerts import Alerts
-from stream_ad.detect.context import Context, Output, Scored, Work
+from stream_ad.detect.batching import drive
+from stream_ad.detect.context import Context, Output, Scored
 from stream_ad.detect.drift import DriftWatch
 from stream_ad.detect.intake import Intake
 from stream_ad.detect.quality import Losses
@@ -21,9 +21,8 @@ from stream_ad.detect.status import source_status
 from stream_ad.detect.threshold import RollingCut
 from stream_ad.features.extractor import LOST_S
 from stream_ad.model.bundle import Bundle, fits, shipped_bundle
-from stream_ad.model.windows import SEQUENCE
 from stream_ad.packing import pack, unpack
-from stream_ad.records import Act, Floats, Frame, Layout, Shelve, SourceStatus
+from stream_ad.records import Act, Episode, Frame, Layout, Shelve, SourceStatus
 from stream_ad.settings import Span
 from stream_ad.telemetry.datasets import is_independent_rows
 
@@ -31,7 +30,8 @@ __all__ = ["Detector", "Output", "Scored"]
 
 KIND, FORMAT = "detector snapshot", 1
 MOST_EARLY_SHELVES = 10_000
-_SOURCES_A_BATCH = 256
+
+Outlet = Callable[[list[Episode]], None]
 
 
 def _unpack(data: bytes) -> Series | Rows | Shelve:
@@ -51,8 +51,13 @@ class Detector:
     def model_version(self) -> str:
         return self._context.bundle.version
 
-    def step(self, frames: Iterable[Frame], now: float, baseline: Span | None = None) -> Output:
-        """`baseline` replaces the setting for the sources that these frames introduce."""
+    def step(
+        self, frames: Iterable[Frame], now: float, baseline: Span | None = None, early: Outlet | None = None
+    ) -> Output:
+        """`baseline` replaces the setting for the sources that these frames introduce.
+
+        Whenever an alert may have begun, `early` is given the episodes so far, and the output lacks them.
+        """
         touched: dict[str, Series | Rows] = {}
         taken = 0
         for frame in frames:
@@ -68,7 +73,7 @@ class Detector:
         for source in touched.values():
             if isinstance(source, Series) and source.provisional:
                 end_silence(source, self._context)
-        self._work(it for it in touched.values() if isinstance(it, Rows) or it.is_due())
+        self._work([it for it in touched.values() if isinstance(it, Rows) or it.is_due()], early=early)
         for name in self._context.output.refused:
             self._sources.pop(name, None)
         return self._take_output()
@@ -86,7 +91,7 @@ class Detector:
             if now - (rows.heard or 0.0) > LOST_S:
                 rows.work(self._context, final=True)
                 rows.heard = math.inf
-        self._drive([report_silence(source, self._context) for source in silent])
+        drive([report_silence(source, self._context) for source in silent], self._context.bundle.score)
         return self._take_output()
 
     def apply(self, act: Act) -> Output:
@@ -118,7 +123,7 @@ class Detector:
         """End every baseline where it stands, and return the fitted time series as a bundle stores them."""
         series = [source for source in self._sources.values() if isinstance(source, Series)]
         self._work(series, final=True)
-        self._drive([source.fit() for source in series if source.extractor and source.baseline])
+        drive([it.fit() for it in series if it.extractor and it.baseline], self._context.bundle.score)
         return {
             it.name: pack(KIND, FORMAT, it.as_trained()) for it in series if it.extractor and not it.baseline
         }
@@ -205,37 +210,22 @@ class Detector:
         self._sources[name] = source
         return source
 
-    def _work(self, sources: Iterable[Series | Rows], final: bool = False) -> None:
+    def _work(
+        self, sources: Iterable[Series | Rows], final: bool = False, early: Outlet | None = None
+    ) -> None:
+        def hand_over() -> None:
+            if early:
+                early(self._context.output.episodes)
+                self._context.output.episodes = []
+
         jobs = []
         for source in sources:
             if isinstance(source, Rows):
                 source.work(self._context, final)
             else:
                 jobs.append(source.work(self._context, final))
-        self._drive(jobs)
-
-    def _drive(self, jobs: list[Work]) -> None:
-        """Advance the jobs side by side, and score all that they ask for in one batch a round."""
-        for first in range(0, len(jobs), _SOURCES_A_BATCH):
-            asking = [(job, next(job, None)) for job in jobs[first : first + _SOURCES_A_BATCH]]
-            while asked := [(job, vectors) for job, vectors in asking if vectors is not None]:
-                vectors = np.concatenate([vectors for _, vectors in asked])
-                counts = np.array([len(vectors) - SEQUENCE + 1 for _, vectors in asked])
-                starts = np.arange(counts.sum()) + (SEQUENCE - 1) * np.arange(len(asked)).repeat(counts)
-                scores = self._context.bundle.score(vectors[starts[:, None] + np.arange(SEQUENCE)])
-                ends = counts.cumsum().tolist()
-                asking = [
-                    (job, _send(job, scores[start:end]))
-                    for (job, _), start, end in zip(asked, [0, *ends], ends, strict=False)
-                ]
+        drive(jobs, self._context.bundle.score, hand_over)
 
     def _take_output(self) -> Output:
         output, self._context.output = self._context.output, Output()
         return output
-
-
-def _send(job: Work, scores: Floats) -> np.ndarray | None:
-    try:
-        return job.send(scores)
-    except StopIteration:
-        return None

@@ -160,7 +160,7 @@ class Series(Source, tag="series", kw_only=True):
         jolts = np.flatnonzero(vectors[:, STEP :: len(FEATURES)].max(axis=1) >= STRIKING)
         self.disturbed_s = float(jolts[0] * self.extractor.shape.window_s) if len(jolts) else None
         healthy = vectors[vectors.max(axis=1) < STRIKING]
-        scores = yield (healthy if len(healthy) >= SEQUENCE else vectors)[-HISTORY // 2 :]
+        scores = yield (healthy if len(healthy) >= SEQUENCE else vectors)[-HISTORY // 2 :], False
         self.limit = round(max(1.0, BASELINE_MARGIN * float(np.quantile(scores, 0.98))), 4)
         self.cut.cuts(scores, 0.5)
         self.alerts.clear_from = self.extractor.window + 1
@@ -183,7 +183,8 @@ class Series(Source, tag="series", kw_only=True):
     def _score(self, extractor: Extractor, taken: int, stopped: bool, context: Context) -> Work:
         """Score the last `taken` windows of the tape, and act on them."""
         tape, alerting = extractor.tape, bool(self.alerts.open)
-        scores = yield tape.vectors[tape.end - taken - SEQUENCE + 1 : tape.end]
+        urgent = stopped and (not alerting or bool(extractor.watch["jolted"][0]))
+        scores = yield tape.vectors[tape.end - taken - SEQUENCE + 1 : tape.end], urgent
         marks = tape.marks[tape.end - taken : tape.end]
         cuts = self.cut.cuts(scores, context.settings.candidate_share, learn=not alerting)
         marks[:, SCORE], marks[:, CUT] = scores, cuts

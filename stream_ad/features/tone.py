@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from stream_ad.compiled import Row, compiled
+from stream_ad.compiled import Row, compiled, compiled_sums
 from stream_ad.features.tracks import TONE
 from stream_ad.records import Singles
 
 LENGTH = 128  # samples: 12.8 s of a fast source, so bins 0.08 Hz apart
-BINS = 64
+BINS = LENGTH // 2
 FIRST_BIN = 1  # of BINS, which start at one cycle; a slower wave is a drift at this length
 EVERY = 4  # windows
 NOW, USUAL, EVIDENCE = range(3)  # a channel's two power spectra, and its sum for each bin
@@ -21,14 +21,15 @@ _MEMORY = 900.0  # spectra
 def _basis() -> Singles:
     """A Fourier transform in amplitudes, with detrending and a Hann taper built in.
 
-    About the middle the cosines are even and the sines odd, so half of each is enough: (2, LENGTH / 2, BINS).
+    About the middle the cosines are even and the sines odd, so half of each is enough: (2, BINS, LENGTH / 2).
     """
     time = np.arange(LENGTH) - (LENGTH - 1) / 2
     phase = 2 * np.pi * np.outer(time, np.arange(1, BINS + 1)) / LENGTH
     taper = np.hanning(LENGTH + 2)[1:-1, None]
     waves = np.stack([np.cos(phase), np.sin(phase)]) * taper * 2 / taper.sum()
     line = np.column_stack([np.ones(LENGTH), time])
-    return np.ascontiguousarray((waves - line @ np.linalg.pinv(line) @ waves)[:, : LENGTH // 2], np.float32)
+    halves = (waves - line @ np.linalg.pinv(line) @ waves)[:, : LENGTH // 2]
+    return np.ascontiguousarray(halves.swapaxes(1, 2), np.float32)
 
 
 BASIS = _basis()
@@ -47,28 +48,32 @@ def _fill_holes(samples: Singles) -> None:
             samples[index] = samples[index - 1] if math.isnan(samples[index]) else samples[index]
 
 
+@compiled_sums
+def _add_power(folded: Singles, waves: Singles, power: Singles) -> None:
+    for index in range(0, BINS, 4):  # four at a time share each load of a sample
+        first = second = third = fourth = np.float32(0.0)
+        four = waves[index : index + 4]
+        for at in range(len(folded)):
+            first += folded[at] * four[0, at]
+            second += folded[at] * four[1, at]
+            third += folded[at] * four[2, at]
+            fourth += folded[at] * four[3, at]
+        power[index] += first * first
+        power[index + 1] += second * second
+        power[index + 2] += third * third
+        power[index + 3] += fourth * fourth
+
+
 @compiled
-def _power(samples: Singles, basis: Singles, sums: Singles, power: Singles) -> None:
-    """Overwrites `samples`."""
+def _power(samples: Singles, basis: Singles, folded: Singles, power: Singles) -> None:
     _fill_holes(samples)
     origin = samples[0]
-    for index in range(len(samples)):
-        samples[index] -= origin
     power[:] = 0.0
     for part in range(2):
         sign = np.float32(1 - 2 * part)
-        sums[:] = 0.0
-        for at in range(0, LENGTH // 2, 4):  # four at a time, since storing the sums is what costs
-            first = samples[at] + sign * samples[LENGTH - 1 - at]
-            second = samples[at + 1] + sign * samples[LENGTH - 2 - at]
-            third = samples[at + 2] + sign * samples[LENGTH - 3 - at]
-            fourth = samples[at + 3] + sign * samples[LENGTH - 4 - at]
-            waves = basis[part, at : at + 4]
-            for index in range(len(sums)):
-                early = first * waves[0, index] + second * waves[1, index]
-                sums[index] += early + third * waves[2, index] + fourth * waves[3, index]
-        for index in range(len(sums)):
-            power[index] += sums[index] * sums[index]
+        for at in range(len(folded)):
+            folded[at] = (samples[at] - origin) + sign * (samples[LENGTH - 1 - at] - origin)
+        _add_power(folded, basis[part], power)
 
 
 @compiled

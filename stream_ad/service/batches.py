@@ -21,7 +21,8 @@ from stream_ad.records import Ints
 
 # Without sessions a broker answers for every partition in every fetch, which shows that it is there.
 BATCH_CONFIG = {"enable_incremental_fetch_sessions": False, "auto_offset_reset": "none"}
-_BYTES_AT_ONCE = 16 * 2**20
+_BYTES_AT_ONCE = 24 * 2**20
+_JOINED_BYTES = 2**16  # smaller batches are copied together, and larger ones read where they lie
 
 
 @dataclass(slots=True)
@@ -30,7 +31,7 @@ class Messages:
 
     offsets: list[int]
     keys: list[bytes | None]
-    values: list[bytes | None]
+    values: list[memoryview | None]
     sent_at: float  # Kafka's timestamp of the first batch, in Unix seconds
 
     def take(self, part: slice) -> "Messages":
@@ -61,7 +62,9 @@ class _Whole(NamedTuple):
 
 
 class _Batch(DefaultRecordBatch):  # type: ignore[misc]
-    __slots__ = ()
+    def __init__(self, view: memoryview) -> None:
+        super().__init__(view[: self.HEADER_STRUCT.size])  # which copies what it is given
+        self._buffer = view
 
     def __iter__(self) -> Iterator[_Whole]:
         yield _Whole(self, self.last_offset, self.max_timestamp)
@@ -71,7 +74,7 @@ class _Batch(DefaultRecordBatch):  # type: ignore[misc]
 
     def body(self) -> memoryview:
         self._maybe_uncompress()
-        return memoryview(self._buffer)[self._pos :]
+        return memoryview(self._buffer)[self._pos :].toreadonly()
 
 
 class _Batches:
@@ -79,13 +82,12 @@ class _Batches:
         self._records = records
 
     def next_batch(self) -> Any:
-        if (batch := self._records.next_batch()) is not None:
-            if batch.magic < 2:
-                raise UserError(
-                    "the telemetry topic has the message format of Kafka 0.10: copy it to a new one"
-                )
-            batch.__class__ = _Batch
-        return batch
+        if (view := self._records._next_slice) is None:
+            return None
+        if view[self._records.MAGIC_OFFSET] < 2:
+            raise UserError("the telemetry topic has the message format of Kafka 0.10: copy it to a new one")
+        self._records._cache_next()
+        return _Batch(view)
 
 
 class _BatchFetcher(Fetcher):  # type: ignore[misc]
@@ -136,17 +138,16 @@ def _locate(data: NDArray[np.uint8], base_offsets: Ints, counts: Ints, found: In
             at, message = following, message + 1
 
 
-def _open(batches: list[_Batch], bodies: list[memoryview], position: int) -> Messages:
-    data = b"".join(bodies)
+def _add(messages: Messages, batches: list[_Batch], position: int) -> None:
+    data = batches[0].body() if len(batches) == 1 else memoryview(b"".join([it.body() for it in batches]))
     bases, counts = np.array([(batch.base_offset, batch.records_count) for batch in batches]).T.copy()
     found = np.empty((5, counts.sum()), np.int64)
     _locate(np.frombuffer(data, np.uint8), bases, counts, found)
     offsets, *bounds = found[:, found[0] >= position].tolist()  # a fetch starts at the start of a batch
-    keys, values = (
-        [data[start:end] if start <= end else None for start, end in zip(starts, ends, strict=True)]
-        for starts, ends in (bounds[:2], bounds[2:])
-    )
-    return Messages(offsets, keys, values, batches[0].max_timestamp / 1000)
+    keys, values = (zip(starts, ends, strict=True) for starts, ends in (bounds[:2], bounds[2:]))
+    messages.offsets += offsets
+    messages.keys += [data[start:end].tobytes() if start <= end else None for start, end in keys]
+    messages.values += [data[start:end] if start <= end else None for start, end in values]
 
 
 class BatchReader:
@@ -159,7 +160,10 @@ class BatchReader:
         consumer._fetcher.heard = self.heard
 
     def poll(self, timeout_s: float) -> dict[TopicPartition, list[Any]]:
-        return self._consumer.poll(timeout_s * 1000)  # type: ignore[no-any-return]
+        polled: dict[TopicPartition, list[Any]] = self._consumer.poll(timeout_s * 1000)
+        if polled:  # the broker gathers the next batch while this one is scored
+            self._consumer._fetcher.send_fetches()
+        return polled
 
     def position(self, partition: TopicPartition) -> int:
         """Where the next poll goes on, which may be past transaction markers. Never waits."""
@@ -170,10 +174,12 @@ def messages_in(polled: list[Any], position: int) -> Iterator[Messages]:
     """Opens a few megabytes at a time, as compressed batches may be far larger than the fetch."""
     polled.reverse()
     while polled:
-        batches, bodies, size = [], [], 0
+        messages, size = Messages([], [], [], polled[-1].value.max_timestamp / 1000), 0
         while polled and size < _BYTES_AT_ONCE:
-            batches.append(polled.pop().value)
-            bodies.append(batches[-1].body())
-            size += len(bodies[-1])
-        if (messages := _open(batches, bodies, position)).offsets:
+            batches, goal = [], size + _JOINED_BYTES
+            while polled and size < goal:
+                batches.append(polled.pop().value)
+                size += len(batches[-1].body())
+            _add(messages, batches, position)
+        if messages.offsets:
             yield messages

@@ -15,7 +15,7 @@ from stream_ad.service.checkpoints import Checkpoints, Manifest
 from stream_ad.service.dead_letters import DeadLetters
 from stream_ad.service.handover import take_over
 from stream_ad.service.kafka import consumer, producer
-from stream_ad.service.lane import Lane, Recipe, Tools
+from stream_ad.service.lane import PART_BYTES, Lane, Recipe, Tools
 from stream_ad.service.membership import Membership, group_config
 from stream_ad.service.outbox import Outbox
 from stream_ad.service.pulse import Pulse
@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 TICK_S = 1.0
 _FRESH_S = 3.0  # for how long a broker's answer counts as news
 _RECONNECT_S = 10.0  # after an outage, producers may take this much longer than we do to come back
-_FETCH_BYTES = 8 * 2**20
+_FETCH_BYTES = 16 * 2**20
+_BETWEEN_PARTS_S = 0.005
 _SOURCES_REPORTED_A_SECOND = 500
 
 
@@ -57,7 +58,7 @@ class DetectorLoop:
         self._unwarned_bundle = recipe.bundle
         tuning = {
             "fetch_max_wait_ms": int(settings.batch_wait_s * 1000),
-            "fetch_min_bytes": _FETCH_BYTES // 2,
+            "fetch_min_bytes": _FETCH_BYTES // 4,
             "fetch_max_bytes": _FETCH_BYTES,
             "max_partition_fetch_bytes": _FETCH_BYTES,
             "max_poll_records": 50_000,
@@ -77,7 +78,7 @@ class DetectorLoop:
     def run(self) -> None:
         saving = False
         while self._pulse.beat():
-            polled = self._reader.poll(0 if saving else self._settings.batch_wait_s + 0.1)
+            polled = self._reader.poll(_BETWEEN_PARTS_S if saving else self._settings.batch_wait_s + 0.1)
             if (assignment := self._membership.new_assignment()) is not None:
                 self._take(assignment)
                 self._tick()
@@ -88,10 +89,10 @@ class DetectorLoop:
                 for messages in messages_in(polled.get(partition, []), lane.position):
                     lane.consume(messages, self._greet)
                 lane.advance(self._reader.position(partition))
-            # One part between two polls, whatever the number of lanes.
-            saving = any(
-                lane.checkpoint_a_little(self._settings.checkpoint_s) for lane in self._lanes.values()
-            )
+            # An alert waits behind one part of a checkpoint at most, whatever the number of lanes.
+            if self._outbox.waiting_bytes() < PART_BYTES // 2:
+                interval_s = self._settings.checkpoint_s
+                saving = any(lane.checkpoint_a_little(interval_s) for lane in self._lanes.values())
             if time.monotonic() - self._ticked >= TICK_S:
                 self._tick()
         self._finish()

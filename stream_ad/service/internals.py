@@ -3,6 +3,8 @@
 `pyproject.toml` pins its minor version for them, and the tests on a real broker show whether they hold.
 """
 
+import selectors
+import socket
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +13,7 @@ from kafka.net.compat import KafkaNetClient
 from kafka.protocol import parser
 from kafka.protocol.frame import KafkaBytes
 
-_READ_BYTES = 2**20
+_READ_BYTES = 2**16
 
 
 class _Response(KafkaBytes):  # type: ignore[misc]
@@ -24,8 +26,15 @@ class _Response(KafkaBytes):  # type: ignore[misc]
 parser.KafkaBytes = _Response
 
 
+class _Selector(selectors.DefaultSelector):
+    """The library expects a KeyError at every wait, and naming the socket in it takes four system calls."""
+
+    def get_key(self, fileobj: Any) -> selectors.SelectorKey:
+        return self.get_map()[fileobj.fileno() if fileobj.fileno() >= 0 else fileobj]
+
+
 def quick_network(**config: Any) -> KafkaNetClient:
-    network = KafkaNetClient(**config)
+    network = KafkaNetClient(**config | {"selector": _Selector})
     network.cluster.config["retry_backoff_ms"] = 20  # every new client waits this out once
     connect = network._manager._build_transport
 
@@ -57,11 +66,25 @@ def _read_widely(transport: Any) -> None:
 
     def read() -> Any:
         with suppress(OSError):  # the library's own read then finds out what is the matter
+            if _read_in_place(transport):
+                return b"", None
             if data := transport._sock.recv(_READ_BYTES):
                 return data, None
         return read_narrowly()
 
     transport._sock_recv = read
+
+
+def _read_in_place(transport: Any) -> bool:
+    """The middle of a long response goes straight to its buffer, a megabyte at a time."""
+    response = getattr(getattr(transport._protocol, "parser", None), "_rbuffer", None)
+    if response is None or len(response) - response.tell() <= _READ_BYTES:
+        return False
+    count: int = transport._sock.recv_into(memoryview(response)[response.tell() : -_READ_BYTES])
+    response.seek(response.tell() + count)
+    middle_left = len(response) - response.tell() - _READ_BYTES
+    transport._sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, max(1, min(middle_left, 2**20)))
+    return count > 0
 
 
 def commit_transaction(sender: KafkaProducer, timeout_s: float = 15) -> None:

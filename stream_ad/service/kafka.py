@@ -171,13 +171,16 @@ def admin(settings: KafkaSettings) -> contextlib.AbstractContextManager[KafkaAdm
     return _closing(settings, _connect(KafkaAdminClient, settings, {}, {}))
 
 
-def producer(settings: KafkaSettings, **fixed: Any) -> contextlib.AbstractContextManager[KafkaProducer]:
+def producer(
+    settings: KafkaSettings, tuning: dict[str, Any] | None = None, **fixed: Any
+) -> contextlib.AbstractContextManager[KafkaProducer]:
     """Closing drops what is still unsent, so confirm every delivery first."""
     defaults = {
         "batch_size": 256 * 2**10,
         "max_request_size": MAX_REQUEST_BYTES,
         "max_block_ms": REQUEST_TIMEOUT_S * 1000,
     }
+    defaults |= tuning or {}
     return _closing(settings, _connect(KafkaProducer, settings, defaults, {"acks": "all"} | fixed), timeout=0)
 
 

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from kafka import TopicPartition
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 
 PART_BYTES = 2 * 2**20
 _SOURCES_AT_ONCE = 8
-_FRAMES_A_STEP = 256
 
 
 Greeter = Callable[["Lane", dict[str, Layout]], None]
@@ -191,14 +191,11 @@ class Lane:
         self._note_keyless(messages, rejects)
         if strangers := {it.source: it.layout for it in frames if it.source not in self.detector}:
             greet(self, strangers)
-        refusals: dict[str, str] = {}
+        send = partial(self.send, sent_at=messages.sent_at)
         with metrics.STAGE_SECONDS.labels("detect").time():
-            # A fleet's windows close together, and the first alerts need not wait for the last source.
-            for first in range(0, len(frames), _FRAMES_A_STEP):
-                output = self.detector.step(frames[first : first + _FRAMES_A_STEP], self.clock)
-                self.send(output.episodes, messages.sent_at)
-                refusals |= output.refused
-        if refusals:
+            output = self.detector.step(frames, self.clock, early=send)
+            send(output.episodes)
+        if refusals := output.refused:
             for index, sources in enumerate(decoder.sources(messages.keys, messages.values)):
                 if refused := refusals.keys() & sources:
                     self._bury(messages, index, refusals[min(refused)], "limit")
@@ -221,7 +218,8 @@ class Lane:
 
     def _bury(self, messages: Messages, index: int, reason: str, kind: Literal["invalid", "limit"]) -> None:
         offset, key, value = messages.offsets[index], messages.keys[index], messages.values[index]
-        self._tools.dead_letters.send(self.partition, offset, key, value, reason, kind)
+        original = None if value is None else bytes(value)
+        self._tools.dead_letters.send(self.partition, offset, key, original, reason, kind)
 
     def _touch(self) -> None:
         self._changed_at = self._changed_at or time.monotonic()

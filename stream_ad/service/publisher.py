@@ -10,7 +10,7 @@ from stream_ad.records import Frame
 from stream_ad.service.kafka import Unreachable, explained, producer
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics
-from stream_ad.telemetry.messages import encode_frame
+from stream_ad.telemetry.messages import SENT_MESSAGE_BYTES, encode_frame
 
 MAX_PENDING_BYTES = 64 * 2**20
 PATIENCE_S = 60
@@ -41,7 +41,12 @@ class Publisher:
         ensure_topics(settings, settings.topics.telemetry)
         with ExitStack() as stack:
             self._producer = stack.enter_context(
-                producer(settings, linger_ms=10, delivery_timeout_ms=_FOREVER_MS)
+                producer(
+                    settings,
+                    {"batch_size": SENT_MESSAGE_BYTES},
+                    linger_ms=10,
+                    delivery_timeout_ms=_FOREVER_MS,
+                )
             )
             self._producer.partitions_for(settings.topics.telemetry)
             self._stack = stack.pop_all()
@@ -54,12 +59,15 @@ class Publisher:
         topic, key = self._settings.topics.telemetry, frame.source.encode()
         with explained(self._settings):
             partition = (murmur2(key) & 0x7FFFFFFF) % len(self._producer.partitions_for(topic))
+            left, records = len(frame), 0
             for message in encode_frame(frame, self._records_per_message):
+                records = min(left, records or message.count(b"\n") + 1)  # only the last one holds fewer
+                left -= records
                 size = len(message) + _BOOKKEEPING_BYTES
                 future = self._producer.send(topic, message, key, partition=partition)
                 with self._progress:
                     self.pending_bytes += size
-                future.add_both(self._settle, size, message.count(b"\n") + 1)
+                future.add_both(self._settle, size, records)
                 if block and self.pending_bytes > self._max_pending_bytes:
                     self._wait_until_pending(self._max_pending_bytes // 2, PATIENCE_S)
         return True

@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -109,8 +110,18 @@ def source_names(paths: Sequence[Path]) -> list[str]:
     return unique_names(names, reserved=())
 
 
+def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Arrow parses the next chunk on another core while this one is used."""
+    with ThreadPoolExecutor(1) as reader:
+        chunk = next(chunks, None)
+        while chunk is not None:
+            following = reader.submit(next, chunks, None)
+            yield chunk
+            chunk = following.result()
+
+
 def in_time_order(recording: Recording) -> Iterator[Chunk]:
-    return recording.chunks if recording.one_source else merged([recording.chunks])
+    return _read_ahead(recording.chunks) if recording.one_source else merged([recording.chunks])
 
 
 def read_files(paths: Sequence[Path], settings: ReadSettings) -> Iterator[Chunk]:

@@ -31,6 +31,8 @@ MAX_DEPTH = 8
 SENT_MESSAGE_BYTES = 900_000  # under the default limit of a topic that somebody else made
 LABEL_FIELDS = frozenset({"label", "marker", "anomaly", "changepoint", "att_flag"})
 
+_ENCODED_AT_ONCE = 4000  # values, so that their objects stay in the cache
+_LEAST_ROWS = 8
 _MAX_CACHED_FIELDS = 1_000_000
 _MAX_CACHED_KEYS = 50_000
 _SHAPE_COST_IN_FIELDS = 50
@@ -46,6 +48,7 @@ _TIME = Annotated[float, msgspec.Meta(gt=-_MAX_EPOCH, lt=_MAX_EPOCH)]
 _STAT = Annotated[int, msgspec.Meta(ge=0, le=2**32 - 1)]
 _TEXT = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_LENGTH)]
 _NUMBER = float | bool | None
+_Value = bytes | memoryview | None
 
 
 class Reject(NamedTuple):
@@ -77,7 +80,7 @@ def encode_frame(frame: Frame, records_per_message: int = 1) -> Iterator[bytes]:
     encoder = msgspec.json.Encoder()
     most_bytes = sum(len(name) + 28 for name in names) + len(frame.source)
     step = max(1, min(records_per_message, SENT_MESSAGE_BYTES // most_bytes))
-    rows_at_once = step * max(1, SENT_MESSAGE_BYTES // (most_bytes * step))
+    rows_at_once = step * max(1, _ENCODED_AT_ONCE // (len(names) * step), _LEAST_ROWS // step)
     for start in range(0, len(frame), rows_at_once):
         part = frame.take(slice(start, start + rows_at_once))
         columns = [[part.source] * len(part), part.times.tolist()]
@@ -156,7 +159,7 @@ class _Shape:
         """All the runs' records become one array, so that a frame costs only its slices."""
         packed = [row for run in runs for row in run.rows]
         table = np.frombuffer(b"".join(packed)).reshape(len(packed), -1)[:, 1 : self._numbers]
-        times, values = _seconds(table[:, 0]), table[:, self._first - 1 :].copy()
+        times, values = _seconds(table[:, 0]), table[:, self._first - 1 :]
         stat = table[:, 1].astype(np.int64) if self._has_stat else None
         end = 0
         for run in runs:
@@ -187,7 +190,7 @@ class Decoder:
         self._cached_fields = 0
 
     def decode(
-        self, keys: Sequence[bytes | None], values: Sequence[bytes | None]
+        self, keys: Sequence[bytes | None], values: Sequence[_Value]
     ) -> tuple[list[Frame], list[Reject]]:
         """One frame for each run of a source's records that have the same fields, and the bad messages.
 
@@ -214,12 +217,12 @@ class Decoder:
         frames = {shape: shape.frames(its_runs) for shape, its_runs in by_shape.items()}
         return [next(frames[run.shape]) for run in runs], rejects
 
-    def sources(self, keys: Sequence[bytes | None], values: Sequence[bytes | None]) -> list[set[str]]:
+    def sources(self, keys: Sequence[bytes | None], values: Sequence[_Value]) -> list[set[str]]:
         """The sources of the good records in each message."""
         return [set(map(attrgetter("source"), records)) for records in self._records(keys, values, [])]
 
     def _records(
-        self, keys: Sequence[bytes | None], values: Sequence[bytes | None], rejects: list[Reject]
+        self, keys: Sequence[bytes | None], values: Sequence[_Value], rejects: list[Reject]
     ) -> Iterator[list[Any]]:
         if self._cached_fields > _MAX_CACHED_FIELDS or len(self._by_key) > _MAX_CACHED_KEYS:
             self._shapes, self._by_key, self._cached_fields = {}, {}, 0
@@ -230,7 +233,7 @@ class Decoder:
             except (KeyError, ValueError):
                 records = None
             if not records:
-                records, reason = self._read_message(key, value)
+                records, reason = self._read_message(key, None if value is None else bytes(value))
                 if reason:
                     rejects.append(Reject(index, reason))
             yield records

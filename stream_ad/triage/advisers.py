@@ -4,6 +4,7 @@ Every adviser gives each row a number that is higher for a likelier anomaly. For
 that verdict were unknown, so its record is honest and the policy can lean on those that suit this data.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -126,17 +127,25 @@ class Advisers:
         sizes = [plain.twentieth, white.nearest, white.nearest / white.twentieth, white.mean + 0.02]
         outlying = standardise(np.column_stack([table.score, *np.log(sizes)]), background).clip(-5, 8)
         self._outlying = (outlying + _ranks(outlying, background)) / 2
-        self._columns = columns = (z + _ranks(z, background)) / 2
-        self._variance = columns[background].var(0) + np.float32(1e-3)
         self._tails = np.log1p(np.maximum(np.hstack([z, -z]) - 0.5, 0) ** 2)
-        halves = np.maximum(np.hstack([columns, -columns]) - 0.5, 0)
-        bases = [
-            _whiten(outlying, background, 0.3),
-            _whiten(columns, background, 0.3),
-            _whiten(halves, background, 1),
-        ]
-        self._bases = [bases[0], np.hstack(bases) / np.float32(3**0.5)]
         self._yardstick = np.resize(background[evenly(len(background), YARDSTICK)], YARDSTICK)
+        self._z, self._background, self._raw_outlying = z, background, outlying
+
+    @cached_property
+    def _columns(self) -> Singles:
+        """Like the next two, needed only once an anomaly is known."""
+        return np.asarray((self._z + _ranks(self._z, self._background)) / 2)
+
+    @cached_property
+    def _variance(self) -> Singles:
+        return np.asarray(self._columns[self._background].var(0) + np.float32(1e-3))
+
+    @cached_property
+    def _bases(self) -> list[Singles]:
+        halves = np.maximum(np.hstack([self._columns, -self._columns]) - 0.5, 0)
+        shrunk = ((self._raw_outlying, 0.3), (self._columns, 0.3), (halves, 1))
+        bases = [_whiten(points, self._background, shrinkage) for points, shrinkage in shrunk]
+        return [bases[0], np.hstack(bases) / np.float32(3**0.5)]
 
     def __call__(self, rows: Ints, judged: Ints, anomalous: Flags) -> Singles:
         every, after = np.concatenate([self._yardstick, rows, judged]), YARDSTICK + len(rows)

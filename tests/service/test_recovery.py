@@ -145,9 +145,9 @@ def test_silence_is_reported_by_the_timer_and_closed_after_a_crash(
 def test_a_backlog_is_not_silence(kafka, start, quick_silence, monkeypatch):
     step, steps = Detector.step, []
 
-    def slowly(detector, frames, now):
+    def slowly(*arguments, **options):
         steps.append(threading.Event().wait(0.4))
-        return step(detector, frames, now)
+        return step(*arguments, **options)
 
     monkeypatch.setattr(Detector, "step", slowly)
     publish(kafka, recording("early", seconds=45, trips=()))
@@ -222,7 +222,7 @@ def test_no_offset_is_committed_while_the_output_cannot_be_written(kafka, start)
 
 
 def test_our_own_fault_stops_the_worker_and_is_no_dead_letter(kafka, start, monkeypatch):
-    monkeypatch.setattr(Detector, "step", lambda *_: 1 / 0)
+    monkeypatch.setattr(Detector, "step", lambda *_, **__: 1 / 0)
     publish(kafka, recording(seconds=1))
     running = start(kafka)
     assert isinstance(running.outcome.exception(60), ZeroDivisionError)
@@ -233,7 +233,7 @@ def test_our_own_fault_stops_the_worker_and_is_no_dead_letter(kafka, start, monk
 def test_a_stalled_loop_fails_the_health_check(kafka, start, monkeypatch):
     running, released = start(kafka).ready(), threading.Event()
     step = Detector.step
-    monkeypatch.setattr(Detector, "step", lambda *arguments: released.wait(60) and step(*arguments))
+    monkeypatch.setattr(Detector, "step", lambda *given, **named: released.wait(60) and step(*given, **named))
     monkeypatch.setattr(pulse, "STALL_S", 1.5)
     publish(kafka, recording(seconds=1))
     running.until(lambda: not running.worker.healthy())
@@ -328,7 +328,7 @@ def test_a_self_trained_model_survives_a_restart(kafka, start, monkeypatch):
 
 def test_retention_that_overtakes_a_running_worker_is_reported(kafka, start, monkeypatch):
     whole, released, step = recording(trips=()), threading.Event(), Detector.step
-    monkeypatch.setattr(Detector, "step", lambda *arguments: released.wait(60) and step(*arguments))
+    monkeypatch.setattr(Detector, "step", lambda *given, **named: released.wait(60) and step(*given, **named))
     for second in range(6):
         publish(kafka, between(whole, second, second + 1))
     running = start(replace(kafka, client_options=("fetch_max_bytes=1", "fetch_min_bytes=1")))

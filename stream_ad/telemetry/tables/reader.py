@@ -122,7 +122,8 @@ class TableReader:
         else:
             values = np.stack([self._numbers(batch, at) for at in self._columns.channels], axis=1)
         # JSON has no infinity, and a file must give what its replay gives.
-        return np.where(np.isinf(values), np.nan, values)
+        infinite = np.isinf(values)
+        return np.where(infinite, np.nan, values) if infinite.any() else values
 
     def _times(self, batch: pa.RecordBatch) -> Floats:
         try:

@@ -1,0 +1,30 @@
+"""Process-wide settings that save time."""
+
+import atexit
+import ctypes
+import gc
+import os
+import platform
+import sys
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def tune_command() -> None:
+    """Call it before NumPy is loaded."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # idle threads spin for 2 ** this many cycles
+    sys.setswitchinterval(1e-4)  # Kafka's client threads wait this long after each system call
+    gc.set_threshold(50_000)  # imports and batches make many objects, and few in cycles
+    atexit.register(gc.freeze)  # or the interpreter walks them all once more as it ends
+    if platform.libc_ver()[0] == "glibc":  # reuse each batch's buffers, instead of faulting in new pages
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+
+
+def tune_worker() -> None:
+    """Call it once the libraries are loaded."""
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1)  # the matrices are small, so more threads would only wait
+    gc.freeze()
