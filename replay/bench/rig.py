@@ -1,4 +1,4 @@
-"""Real processes for trials: the local broker and `run` workers."""
+"""Real processes for trials: the local broker, `run` workers and whole commands."""
 
 import os
 import runpy
@@ -12,7 +12,7 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -22,8 +22,9 @@ from stream_ad.service.settings import KafkaSettings
 
 T = TypeVar("T")
 
+COMMAND = [sys.executable, "-m", "stream_ad"]
 _BROKER_SCRIPT = Path(__file__).parents[2] / "deploy" / "kafka" / "broker.py"
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @contextmanager
@@ -59,7 +60,7 @@ def free_address() -> str:
 def fetch(url: str) -> str | None:
     """None unless it answers 200."""
     try:
-        with _direct.open(url, timeout=30) as response:
+        with direct.open(url, timeout=30) as response:
             return str(response.read().decode())
     except OSError:
         return None
@@ -91,7 +92,7 @@ class WorkerProcess:
     def __init__(self, kafka: KafkaSettings, *options: object) -> None:
         address = free_address()
         self.url = f"http://{address}"
-        self._command = [sys.executable, "-m", "stream_ad", "run", "--http", address]
+        self._command = [*COMMAND, "run", "--http", address]
         self._command += ["--bootstrap", kafka.bootstrap, "--prefix", kafka.prefix, *map(str, options)]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.start()
@@ -141,3 +142,24 @@ def cpu_seconds(pid: int) -> float:
     """Of all its threads, user and system. Linux only."""
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_s: float
+    peak_mb: float
+
+
+def cost_of(*arguments: object) -> Cost:
+    """Of the whole command, start-up included."""
+    began, peak_mb = time.monotonic(), 0.0
+    with tempfile.TemporaryFile() as output:
+        with subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=output, stderr=output) as child:
+            # The peak in `wait4` would include this process's memory from before the exec.
+            while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+                peak_mb = max(peak_mb, peak_memory_mb(child.pid))
+                time.sleep(0.01)
+        if ended[1]:
+            output.seek(0)
+            raise RuntimeError(output.read().decode())
+    return Cost(time.monotonic() - began, ended[2].ru_utime + ended[2].ru_stime, peak_mb)

@@ -15,7 +15,9 @@ PARTS = {
     "latency": "From a record to its result on Kafka, at half load",
     "publish": "`replay` and `bridge`",
     "start": "Start-up",
+    "console": "The console and its API",
     "scan": "`scan`, beside a River loop",
+    "files": "Other files, start-up included",
     "policy": "One policy decision",
 }
 
@@ -27,13 +29,13 @@ PARTS = {
     default=1.0,
     type=click.FloatRange(0, min_open=True),
     show_default=True,
-    help="Scales the numbers of records and the fleet. At 1 it all takes about 20 minutes.",
+    help="Scales the numbers of records and the fleet. At 1 it all takes about 25 minutes.",
 )
 @json_option
 def speed(only: tuple[str, ...], scale: float, as_json: bool) -> None:
     """Throughput, latency and memory on a local Apache Kafka. Needs Linux, Java and the bench extra."""
     try:
-        from replay.bench import speed_commands, speed_stream
+        from replay.bench import speed_desk, speed_files, speed_publish, speed_stream
     except ModuleNotFoundError as error:
         raise UserError(f"the benchmark needs {error.name}: install stream-ad[bench]") from error
     from replay.bench.rig import local_broker
@@ -44,10 +46,12 @@ def speed(only: tuple[str, ...], scale: float, as_json: bool) -> None:
             "run": lambda: speed_stream.backlogs(broker(), scale),
             "fleet": lambda: speed_stream.fleets(broker(), scale),
             "latency": lambda: speed_stream.latencies(broker(), scale),
-            "publish": lambda: speed_commands.publishers(broker(), scale),
-            "start": lambda: speed_commands.start_ups(broker()),
-            "scan": lambda: speed_commands.scans(scale),
-            "policy": lambda: speed_commands.decisions(scale),
+            "publish": lambda: speed_publish.publishers(broker(), scale),
+            "start": lambda: speed_desk.start_ups(broker()),
+            "console": lambda: speed_desk.consoles(broker(), scale),
+            "scan": lambda: speed_files.scans(scale),
+            "files": lambda: speed_files.formats(scale),
+            "policy": lambda: speed_desk.decisions(scale),
         }
         for part in only or PARTS:
             print_rows(PARTS[part], list(measures[part]()), as_json)

@@ -31,8 +31,19 @@ BASELINE_S = 12  # also longer than the first window of HalfSpaceTrees, in which
 WARM_UP_S = 15
 _DISTINCT_SIGNALS = 10
 _OPTIONS = ("--baseline", f"{BASELINE_S}s")
-_BACKLOGS = [(1, 16, 10), (1, 16, 500), (1, 128, 10), (1, 128, 500), (30, 16, 500), (30, 128, 10)]
-_BACKLOG_RECORDS = {16: 900_000, 128: 240_000}
+_BACKLOGS = [
+    (1, 16, 10),
+    (1, 16, 500),
+    (1, 128, 10),
+    (1, 128, 500),
+    (30, 16, 10),
+    (30, 16, 500),
+    (30, 128, 10),
+    (30, 128, 500),
+    (1, 1, 500),
+    (1, 5000, 1),
+]
+_BACKLOG_RECORDS = {1: 1_500_000, 16: 900_000, 128: 240_000, 5000: 9000}
 _PEER_SHARE = 8  # the peer is timed on the first eighth of the backlog
 _LIVE_S = 40
 _TRIPS = 150
@@ -125,6 +136,10 @@ def _timed(pid: int, records: int, work: Callable[[], None]) -> tuple[float, flo
     return records / (cpu_seconds(pid) - cpu_s), records / (time.monotonic() - began), peak_memory_mb(pid)
 
 
+def _scaled(sources: int, scale: float, least: int = 8) -> int:
+    return max(min(sources, least), round(sources * scale))
+
+
 def _backlog(bootstrap: str, per_message: int, channels: int, sources: int, scale: float) -> Row:
     """The timed records wait in an open transaction until the worker has learned its baselines."""
     seconds = max(1, round(scale * _BACKLOG_RECORDS[channels] / (sources * RATE_HZ)))
@@ -156,9 +171,7 @@ def _backlog(bootstrap: str, per_message: int, channels: int, sources: int, scal
 
 def backlogs(bootstrap: str, scale: float) -> Iterator[Row]:
     for per_message, channels, sources in _BACKLOGS:
-        yield (
-            row := _backlog(bootstrap, per_message, channels, max(2, round(sources * min(scale, 1))), scale)
-        )
+        yield (row := _backlog(bootstrap, per_message, channels, _scaled(sources, min(scale, 1), 2), scale))
         log.info("%s", row)
 
 
@@ -214,8 +227,8 @@ def _restore_s(worker: WorkerProcess) -> float:
 
 
 def fleets(bootstrap: str, scale: float) -> Iterator[Row]:
-    for sources, workers in ((25, 1), (250, 1), (2500, 1), (2500, 2)):
-        yield (row := _live_fleet(bootstrap, max(8, round(sources * scale)), workers, _live_seconds(scale)))
+    for sources, workers in ((1, 1), (25, 1), (250, 1), (2500, 1), (2500, 2)):
+        yield (row := _live_fleet(bootstrap, _scaled(sources, scale), workers, _live_seconds(scale)))
         log.info("%s", row)
 
 
@@ -300,5 +313,5 @@ def _peer_latency(bootstrap: str, sources: int, seconds: int) -> Row:
 def latencies(bootstrap: str, scale: float) -> Iterator[Row]:
     """The larger fleet keeps a worker about half busy on the hardware in the docs; the smaller, the peer."""
     for sources in (1250, 125):
-        yield _our_latency(bootstrap, max(8, round(sources * scale)), _live_seconds(scale))
-    yield _peer_latency(bootstrap, max(8, round(125 * scale)), _live_seconds(scale))
+        yield _our_latency(bootstrap, _scaled(sources, scale), _live_seconds(scale))
+    yield _peer_latency(bootstrap, _scaled(125, scale), _live_seconds(scale))

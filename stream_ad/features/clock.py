@@ -1,7 +1,9 @@
 """Puts a source's records in order, and tells gaps, clock jumps and rate changes from mere jitter."""
 
+import math
 from bisect import insort
 from collections import Counter
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ LATE_LIMIT_S = 10.0  # further back than this, a run of records means that the c
 SHORTEST_STEP_S = 1e-3  # bounds a window and the grace buffer, however close the stamps are
 STRAY_S = 3600.0  # no network delays a record this long
 RHYTHM_RECORDS = 32  # this many steps of one new length are a new reporting rate
+_TIME = attrgetter("time")
 
 
 class Run(NamedTuple):
@@ -56,11 +59,29 @@ def measure_rhythm(times: Floats) -> tuple[float, float]:
 
 
 @compiled
-def _count_regular(times: Floats, last: float, shortest: float, longest: float) -> int:
+def _is_repeat(values: Floats, earlier: Floats) -> bool:
+    for column in range(len(values) + NUMBER):
+        value, other = values[column], earlier[column]
+        if value != other and not (math.isnan(value) and math.isnan(other)):
+            return False
+    return True
+
+
+@compiled
+def _in_rhythm(lead: float, step_s: float, stamp_s: float) -> bool:
+    coarse = stamp_s > 1.2 * step_s
+    return 0 <= lead <= 1.5 * stamp_s and (coarse or lead > 0.7 * step_s or lead == 0)
+
+
+@compiled
+def _count_regular(
+    times: Floats, values: Floats, last_time: float, last: Floats, step_s: float, stamp_s: float
+) -> int:
     for index in range(len(times)):
-        if not shortest < times[index] - last <= longest:
+        lead = times[index] - last_time
+        if not _in_rhythm(lead, step_s, stamp_s) or (lead == 0 and _is_repeat(values[index], last)):
             return index
-        last = times[index]
+        last_time, last = times[index], values[index]
     return len(times)
 
 
@@ -86,20 +107,22 @@ class Clock(Struct):
         if index == len(times):
             return [Run(times, values, times)]
         output = _Output(window_records, counts)
-        output.add(Run(times[:index], values[:index], times[:index]))
+        output.extend(Run(times[:index], values[:index], times[:index]))
         while index < len(times):
             self._admit(Record(float(times[index]), values[index].copy()), output)
             index += 1
             if regular := self._pass_regular(times[index:], values[index:]):
                 rows = slice(index, index := index + regular)
-                output.add(Run(times[rows], values[rows], times[rows]))
+                output.extend(Run(times[rows], values[rows], times[rows]))
         return output.finish()
 
     def _pass_regular(self, times: Floats, values: Floats) -> int:
         """Let through the first records, as far as they simply continue the rhythm."""
         if self.last is None or self.waiting or self.behind or self.odd_steps:
             return 0
-        if regular := _count_regular(times, self.last.time, 0.7 * self.step_s, 1.5 * self.stamp_s):
+        if regular := _count_regular(
+            times, values, self.last.time, self.last.values, self.step_s, self.stamp_s
+        ):
             self.newest = times.item(regular - 1)
             self.last = Record(self.newest, values[regular - 1].copy())
         return regular
@@ -123,7 +146,7 @@ class Clock(Struct):
             self._drop(record, record.time, output)
             return
         self.newest = max(record.time, self.newest) if self.waiting else record.time
-        insort(self.waiting, record, key=lambda it: it.time)
+        insort(self.waiting, record, key=_TIME)
         patience = int(self.grace_s / self.step_s)
         while self.waiting and (len(self.waiting) > patience or self._continues(self.waiting[0])):
             first = self.waiting.pop(0)
@@ -161,7 +184,7 @@ class Clock(Struct):
             return
         while self.waiting:
             self._pass(self.waiting.pop(0), output)
-        records, self.behind = sorted(self.behind, key=lambda it: it.time), []
+        records, self.behind = sorted(self.behind, key=_TIME), []
         self.newest = records[-1].time
         for it in records:
             self._pass(it, output)
@@ -170,7 +193,7 @@ class Clock(Struct):
         last, self.last = self.last, record
         if last is not None:
             lead = record.time - last.time
-            if lead == 0 and np.array_equal(record.values[:NUMBER], last.values[:NUMBER], equal_nan=True):
+            if lead == 0 and _is_repeat(record.values, last.values):
                 output.counts["duplicates"] += 1
                 return
             if lead < 0:
@@ -194,8 +217,7 @@ class Clock(Struct):
         ]
 
     def _rate_changed(self, lead: float, time: float) -> bool:
-        coarse = self.stamp_s > 1.2 * self.step_s
-        if lead <= 1.5 * self.stamp_s and (coarse or lead > 0.7 * self.step_s or lead == 0):
+        if _in_rhythm(lead, self.step_s, self.stamp_s):
             self.odd_steps = []
             return False
         self.odd_steps.append(time)
@@ -210,19 +232,30 @@ class Clock(Struct):
 
 
 class _Output:
-    """Gathers single records into runs."""
+    """Gathers all that lies between two breaks into one run."""
 
     def __init__(self, window_records: int | None, counts: Counter[str]) -> None:
         self.window_records = window_records
         self.counts = counts
         self.rows: list[tuple[float, Floats, float]] = []
+        self._runs: list[Run] = []
         self._parts: list[Run | Break] = []
 
-    def add(self, part: Run | Break) -> None:
-        self.finish().append(part)
+    def add(self, pause: Break) -> None:
+        self.finish().append(pause)
+
+    def extend(self, run: Run) -> None:
+        self._gather_rows()
+        self._runs.append(run)
 
     def finish(self) -> list[Run | Break]:
-        if self.rows:
-            self._parts.append(Run(*(np.array(column) for column in zip(*self.rows, strict=True))))
-            self.rows = []
+        self._gather_rows()
+        if self._runs:
+            self._parts.append(Run(*map(np.concatenate, zip(*self._runs, strict=True))))
+            self._runs = []
         return self._parts
+
+    def _gather_rows(self) -> None:
+        if self.rows:
+            self._runs.append(Run(*map(np.array, zip(*self.rows, strict=True))))
+            self.rows = []

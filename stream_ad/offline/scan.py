@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 
 from stream_ad.detect.detector import Detector, Scored
 from stream_ad.detect.quality import duration
@@ -18,6 +20,9 @@ from stream_ad.triage.settings import DeskSettings
 log = logging.getLogger(__name__)
 
 _LEFT_TO_SCORE = 1.05  # a recording is too short unless it outlasts the default baseline by this much
+_VALUES_A_STEP = 1 << 18
+
+_Step = tuple[list[Frame], Span | None]  # frames, and the baseline of the sources that they introduce
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,21 @@ class Findings:
         return self.detector.status()
 
 
-def _with_baselines(
-    frames: Iterable[Frame], bundle: Bundle | None
-) -> Iterator[tuple[list[Frame], Span | None]]:
+def _gathered(steps: Iterable[_Step]) -> Iterator[_Step]:
+    """Merged sources come a few seconds at a time, and a step costs far more than so few records do."""
+    for baseline, alike in groupby(steps, itemgetter(1)):
+        gathered, values = list[Frame](), 0
+        for frames, _ in alike:
+            gathered += frames
+            values += sum(frame.values.size for frame in frames)
+            if values >= _VALUES_A_STEP:
+                yield gathered, baseline
+                gathered, values = [], 0
+        if gathered:
+            yield gathered, baseline
+
+
+def _with_baselines(frames: Iterable[Frame], bundle: Bundle | None) -> Iterator[_Step]:
     """Hold each source back until it is clear whether the default baseline leaves anything to score."""
     held: dict[str, list[Frame]] = {}
     released = set(bundle.sources if bundle else ())
@@ -77,7 +94,7 @@ def scan_frames(
     frames = _fitting(frames, bundle) if bundle and (bundle.layouts or bundle.rows) else frames
     steps = (([frame], None) for frame in frames) if settings.baseline else _with_baselines(frames, bundle)
     items: dict[str, Item] = {}
-    for step in steps:
+    for step in _gathered(steps):
         items.update((item.id, item) for item in pipeline.step(*step))
     items.update((item.id, item) for item in pipeline.finish())
     for source in pipeline.detector.learning():

@@ -20,7 +20,7 @@ from stream_ad.service.batches import Messages
 from stream_ad.service.checkpoints import Checkpoints, Manifest, Part, StoredPart
 from stream_ad.service.dead_letters import DeadLetters
 from stream_ad.service.outbox import Outbox
-from stream_ad.telemetry.messages import Decoder, Reject
+from stream_ad.telemetry.decoder import Decoder, Reject
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from stream_ad.service.lane import Recipe
 from stream_ad.service.pulse import Pulse
 from stream_ad.service.settings import KafkaSettings, WorkerSettings
 from stream_ad.service.watcher import View, Watcher
+from stream_ad.telemetry.decoder import Decoder
 from stream_ad.telemetry.message_settings import MessageSettings
-from stream_ad.telemetry.messages import Decoder
 from stream_ad.triage.desk import Desk
 from stream_ad.triage.settings import DeskSettings
 

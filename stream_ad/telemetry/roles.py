@@ -142,11 +142,11 @@ def describe(name: str) -> Channel:
 def _by_values(channel: Channel, values: Floats, among_phasors: bool) -> Channel:
     """Settle what the name left open. Zeros are dropouts, and say nothing."""
     values = values[(np.abs(values) < 1e18) & (values != 0)]
-    weak = next((_WEAK_WORDS[word] for word in _split(channel.name)[1] if word in _WEAK_WORDS), None)
-    level = float(np.median(values)) if len(values) else np.nan
-    spread = float(np.median(np.abs(values - level))) if len(values) else np.nan
-    near_nominal = any(abs(level - nominal) < 0.6 for nominal in NOMINAL_HZ)
     if channel.role == "other":
+        weak = next((_WEAK_WORDS[word] for word in _split(channel.name)[1] if word in _WEAK_WORDS), None)
+        level = float(np.median(values)) if len(values) else np.nan
+        spread = float(np.median(np.abs(values - level))) if len(values) else np.nan
+        near_nominal = any(abs(level - nominal) < 0.6 for nominal in NOMINAL_HZ)
         if near_nominal and (0 < spread < 0.03 or (weak == "frequency" and (among_phasors or spread < 0.06))):
             return replace(channel, role="frequency")
         if weak and among_phasors:

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 
 from replay.grid import recording
+from replay.pcap import packet, pcap
 from replay.pmu_layout import PmuLayout
 from replay.pmu_server import PmuServer
 from replay.settings import ReplaySettings
 from stream_ad.service.bridge_settings import Endpoint
 from stream_ad.telemetry.c37118.framing import Command, Splitter, build_command
 from tests.telemetry.reading import read, written
-from tests.telemetry.wireshark import assert_same, dissect, packet, pcap
+from tests.telemetry.wireshark import assert_same, dissect
 
 ANY_PORT = Endpoint("tcp", "127.0.0.1", 0)
 

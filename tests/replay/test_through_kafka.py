@@ -22,7 +22,7 @@ from stream_ad.service.kafka import consumer, producer
 from stream_ad.service.topics import ensure_topics
 from stream_ad.telemetry.c37118.config import build_config
 from stream_ad.telemetry.c37118.framing import Command, FrameType, Splitter
-from stream_ad.telemetry.messages import Decoder
+from stream_ad.telemetry.decoder import Decoder
 from stream_ad.telemetry.read_settings import ReadSettings
 from tests.replay.test_playing import item, table
 from tests.telemetry.c37118_samples import config, data_frames, station

@@ -16,7 +16,7 @@ from stream_ad.service.checkpoints import Checkpoints, Manifest
 from stream_ad.service.desk_state import decode_positions
 from stream_ad.service.fleet import decode_report
 from stream_ad.service.kafka import consumer
-from stream_ad.telemetry.messages import Decoder
+from stream_ad.telemetry.decoder import Decoder
 from tests.service.support import send
 
 

@@ -10,8 +10,9 @@ from hypothesis.extra.numpy import arrays
 
 from stream_ad.errors import UserError
 from stream_ad.records import Frame, Layout
+from stream_ad.telemetry.decoder import Decoder
 from stream_ad.telemetry.message_settings import MessageSettings
-from stream_ad.telemetry.messages import MAX_CHANNELS, MAX_MESSAGE_BYTES, Decoder, encode_frame
+from stream_ad.telemetry.messages import MAX_CHANNELS, MAX_MESSAGE_BYTES, encode_frame
 
 GOOD = b'{"source": "a", "time": 1, "x": 2}'
 RESERVED = {"source", "time", "stat", "label", "marker", "anomaly", "changepoint", "att_flag"}

@@ -11,6 +11,7 @@ import time
 import warnings
 from pathlib import Path
 
+from replay.pcap import packet, pcap
 from stream_ad.errors import UserError
 from stream_ad.telemetry.c37118.config import build_config
 from stream_ad.telemetry.c37118.framing import Splitter, sealed
@@ -19,7 +20,6 @@ from stream_ad.telemetry.files import read_files
 from stream_ad.telemetry.messages import encode_frame
 from stream_ad.telemetry.read_settings import ReadSettings
 from tests.telemetry.c37118_samples import config, data_frames, station
-from tests.telemetry.wireshark import packet, pcap
 
 CONFIGS = [config(station(form), *[station(15 - form)] * (form % 2)) for form in range(16)]
 STREAMS = [[build_config(it), *data_frames(it, 4)] for it in CONFIGS]

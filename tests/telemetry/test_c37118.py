@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from replay.pcap import ip_packet, packet, pcap
 from stream_ad.errors import UserError
 from stream_ad.telemetry.c37118 import framing
 from stream_ad.telemetry.c37118.config import build_config, parse_config
@@ -16,7 +17,7 @@ from stream_ad.telemetry.read_settings import ReadSettings
 from tests.telemetry.c37118_samples import RECORD, START, config, data_frames, station
 from tests.telemetry.fuzz import fuzz_once
 from tests.telemetry.reading import by_source, read, written
-from tests.telemetry.wireshark import assert_same, dissect, ip_packet, packet, pcap, tshark
+from tests.telemetry.wireshark import assert_same, dissect, tshark
 
 FRAMES = [build_config(config()), *data_frames(config())]
 STREAM = b"".join(FRAMES)

@@ -10,8 +10,9 @@ import pytest
 from stream_ad.errors import UserError
 from stream_ad.telemetry import opening
 from stream_ad.telemetry.datasets import KDD99_COLUMNS, is_independent_rows
+from stream_ad.telemetry.decoder import Decoder
 from stream_ad.telemetry.files import read_files, source_names
-from stream_ad.telemetry.messages import Decoder, encode_frame
+from stream_ad.telemetry.messages import encode_frame
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.tables import delimited, long_form
 from tests.telemetry.reading import by_source, read, written

@@ -1,8 +1,7 @@
-"""Wireshark's reading of C37.118, and captures for it to read."""
+"""Wireshark's reading of C37.118."""
 
 import re
 import shutil
-import struct
 import subprocess
 from datetime import UTC, datetime
 
@@ -10,27 +9,6 @@ import numpy as np
 import pytest
 
 NUMBER = r" *(-?[\d.]+|-?nan)"
-
-
-def packet(payload, sequence=None, flags=0x18, sender=1, port=4712):
-    """An IPv4 packet: TCP if it has a sequence number, else UDP."""
-    if sequence is None:
-        return ip_packet(struct.pack(">4H", 4713, 50000, 8 + len(payload), 0) + payload, 17, sender)
-    return ip_packet(
-        struct.pack(">HHIIBB3H", port, 50000, sequence % 2**32, 0, 0x50, flags, 9999, 0, 0) + payload,
-        6,
-        sender,
-    )
-
-
-def ip_packet(body, protocol, sender=1, fragment=0):
-    addresses = bytes([127, 0, 0, sender, 127, 0, 0, 99])
-    return struct.pack(">BBHHHBBH", 0x45, 0, 20 + len(body), 7, fragment, 64, protocol, 0) + addresses + body
-
-
-def pcap(packets, link=101):
-    records = (struct.pack("<4I", count, 0, len(it), len(it)) + it for count, it in enumerate(packets))
-    return struct.pack("<IHH4I", 0xA1B2C3D4, 2, 4, 0, 0, 1 << 18, link) + b"".join(records)
 
 
 def tshark(*arguments):

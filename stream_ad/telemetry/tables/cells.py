@@ -42,6 +42,8 @@ _GROUPED = re.compile(rf"[-+]?\d{{1,3}}([.{_GROUPING}]\d{{3}})+(,\d+)?")
 
 
 def kind_of(cell: str) -> CellKind:
+    if cell.removeprefix("-").replace(".", "", 1).isdecimal():  # most cells, and far quicker than a pattern
+        return "number"
     cell = cell.strip(" \t'=\"")  # as people guard a cell from a spreadsheet
     if MISSING.fullmatch(cell):
         return "empty"

@@ -79,6 +79,8 @@ def _dialect(lines: list[str], settings: ReadSettings) -> Dialect:
 
 
 def _decimal(rows: list[Row], separator: str) -> str:
+    if not any("," in cell for row in rows for cell in row[:64]):
+        return "."
     cells = {cell for row in rows for cell in row[:64] if kind_of(cell) == "number"}
     # Either mark could group the thousands of 1,234 or 1.234.
     unclear = {cell for cell in cells if re.fullmatch(r"[-+]?[1-9]\d?\d?[.,]\d{3}", cell)}

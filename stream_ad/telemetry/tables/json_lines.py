@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -81,15 +82,19 @@ def _document(text: str) -> pa.RecordBatch:
 
 
 def open_json(path: Path, settings: ReadSettings, is_array: bool) -> Table:
-    def parsed() -> Iterator[pa.RecordBatch]:
+    def lines() -> Iterator[pa.RecordBatch]:
         with open_text(path, settings.encoding) as text:
-            if is_array:
-                yield _document(text.read(_MAX_DOCUMENT_CHARS))
-                return
             line = 1
             for block in line_blocks(text):
                 yield _parsed(block, line)
                 line += block.count("\n")
+
+    @cache
+    def document() -> list[pa.RecordBatch]:
+        with open_text(path, settings.encoding) as text:
+            return [_document(text.read(_MAX_DOCUMENT_CHARS))]
+
+    parsed = document if is_array else lines
 
     # A key may first come late in the file, so all of it is looked at before any of it is used.
     samples: dict[str, pa.Array] = {}
