@@ -71,7 +71,9 @@ class Ede:
         return self.concatenate([self._linear("decoder.output", state) for state in states], -2)
 
     def _linear(self, layer: str, x: Array) -> Array:
-        return self.weights[layer] @ x + self.biases[layer]
+        product = self.weights[layer] @ x
+        product += self.biases[layer]
+        return product
 
     def _feed_forward(self, part: str, x: Array) -> Array:
         for depth in range(2):

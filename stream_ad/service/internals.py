@@ -8,22 +8,49 @@ import socket
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from kafka import KafkaProducer, errors
 from kafka.net.compat import KafkaNetClient
 from kafka.protocol import parser
-from kafka.protocol.frame import KafkaBytes
+from kafka.protocol.schemas.fields.codecs import Bytes
 
 _READ_BYTES = 2**16
+_LONG_BYTES = 2**20
 
 
-class _Response(KafkaBytes):  # type: ignore[misc]
-    """The library copies a response's body twice, only to take a view of it."""
+class _Response:
+    """The library's own buffer is zeroed first, and its body is copied twice only to take a view of it."""
 
-    def read(self, nbytes: int | None = None) -> Any:
-        return memoryview(self)[self.tell() :] if nbytes is None else super().read(nbytes)
+    def __init__(self, size: int) -> None:
+        self.view, self._at = np.empty(size, np.uint8).data, 0
+
+    def __len__(self) -> int:
+        return len(self.view)
+
+    def tell(self) -> int:
+        return self._at
+
+    def seek(self, at: int) -> None:
+        self._at = at
+
+    def write(self, data: bytes) -> None:
+        self.view[self._at : self._at + len(data)] = data
+        self._at += len(data)
+
+    def read(self, size: int | None = None) -> bytes | memoryview:
+        part = self.view[self._at :][:size]
+        self._at += len(part)
+        return part if size is None else bytes(part)
+
+
+def _emit_lighter_decoder(context: Any, *arguments: Any, **options: Any) -> None:
+    """The generated decoders copy each field of bytes. A fetch's records can stay where they are."""
+    _emit_decoder(context, *arguments, **options)
+    context.globs["bytes"] = lambda view: view if len(view) > _LONG_BYTES else bytes(view)
 
 
 parser.KafkaBytes = _Response
+_emit_decoder, Bytes.emit_decode_from = Bytes.emit_decode_from, staticmethod(_emit_lighter_decoder)
 
 
 class _Selector(selectors.DefaultSelector):
@@ -80,10 +107,10 @@ def _read_in_place(transport: Any) -> bool:
     response = getattr(getattr(transport._protocol, "parser", None), "_rbuffer", None)
     if response is None or len(response) - response.tell() <= _READ_BYTES:
         return False
-    count: int = transport._sock.recv_into(memoryview(response)[response.tell() : -_READ_BYTES])
+    count: int = transport._sock.recv_into(response.view[response.tell() : -_READ_BYTES])
     response.seek(response.tell() + count)
     middle_left = len(response) - response.tell() - _READ_BYTES
-    transport._sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, max(1, min(middle_left, 2**20)))
+    transport._sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, max(1, min(middle_left, _LONG_BYTES)))
     return count > 0
 
 
