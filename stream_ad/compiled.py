@@ -40,7 +40,7 @@ def compiled(function: Function, liberties: Collection[str] = ()) -> Function:
     """
     function.__qualname__ += f"_{_DIGEST:08x}"
     options = {"error_model": "numpy", "forceinline": True, "fastmath": {"contract", *liberties}}
-    dispatcher = numba.njit(function, _nrt=False, **options)
+    dispatcher = numba.njit(function, no_cfunc_wrapper=True, _nrt=False, **options)
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 

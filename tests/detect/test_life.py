@@ -205,3 +205,10 @@ def test_the_timer_sends_the_tail_of_independent_rows_once():
         live.keep(live.detector.idle(111)).episodes() == Stream(bundle=bundle).feed(frame).finish().episodes()
     )
     assert live.detector.idle(200).episodes == []
+
+
+def test_an_event_in_the_training_data_is_not_blamed_on_a_later_recording(tmp_path):
+    frame = changed(healthy(400), "v_mag", 100, 110, factor=0.9)
+    assert scan(frame, settings=DetectorSettings()).detector.disturbed_baselines()
+    bundle = save_bundle(tmp_path / "m", train_bundle([frame], None, RoleSettings(), QUICK))
+    assert scan(healthy(20), bundle=bundle).detector.disturbed_baselines() == {}

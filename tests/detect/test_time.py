@@ -161,3 +161,25 @@ def test_the_silence_item_becomes_the_gap_item():
     stream = Stream().feed(frame.take(between(frame, 0, 100)))
     stream.keep(stream.detector.idle(15)).feed(frame.take(between(frame, 130)), now=30)
     assert stream.alerts() == Stream().feed(frame.take(~between(frame, 100, 130))).alerts()
+
+
+def test_a_new_alert_is_handed_over_before_the_other_sources_are_scored():
+    frames = [healthy(source=f"quiet-{number}") for number in range(3)] + [stepped()]
+    stream = Stream().feed(*(frame.take(between(frame, 0, 150)) for frame in frames))
+    before, handed = stream.detector.counts["windows"], []
+
+    def early(episodes):
+        handed.append((stream.detector.counts["windows"] - before, [it.source for it in episodes]))
+
+    closing = [frame.take(between(frame, 150, 150.5)) for frame in frames]
+    output = stream.detector.step(closing, 0.0, early=early)
+    assert handed == [(1, ["bus"])]
+    assert stream.detector.counts["windows"] == before + 4
+    assert not [it for it in output.episodes if it.priority == "alert"]
+
+
+def test_a_snapshot_leaves_the_detector_as_it_was(eventful):
+    (frame, whole), stream = eventful, Stream()
+    for rows in np.array_split(np.arange(len(frame)), 60):
+        assert stream.feed(frame.take(rows)).detector.snapshot() == stream.detector.snapshot()
+    assert stream.finish().episodes() == whole.episodes()

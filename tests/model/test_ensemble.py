@@ -7,6 +7,7 @@ import torch
 from stream_ad.errors import UserError
 from stream_ad.model.ensemble import Ensemble, EnsembleState
 from stream_ad.model.settings import TrainSettings
+from stream_ad.model.tanh import tanh
 from stream_ad.model.training import sample_weights, train_ensemble
 from stream_ad.packing import pack, unpack
 
@@ -127,3 +128,8 @@ def test_a_stored_ensemble_scores_alike():
 def test_a_wrong_setting_is_named(changes, named):
     with pytest.raises(UserError, match=named):
         TrainSettings(**changes)
+
+
+def test_the_quick_tanh_is_right_to_single_precision():
+    x = np.concatenate([np.linspace(-20, 20, 100_001), [1e-30, 1e30, np.inf, -np.inf]]).astype(np.float32)
+    np.testing.assert_allclose(tanh(x), np.tanh(x.astype(np.float64)), rtol=5e-7)

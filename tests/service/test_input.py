@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from replay.bench.rig import messages_on
 from stream_ad.records import Frame, Layout
 from stream_ad.service.internals import commit_transaction
 from stream_ad.service.kafka import admin, producer
+from stream_ad.service.publisher import Publisher
 from stream_ad.service.topics import ensure_topics
 from stream_ad.telemetry.messages import MAX_MESSAGE_BYTES, encode_frame
 from tests.service.support import (
@@ -126,3 +128,21 @@ def test_keyless_messages_over_several_partitions_are_reported(kafka_settings, s
     start(kafka).until(lambda: is_drained(kafka))
     assert scrape().total("stream_ad_keyless_messages_total") == before + 60
     assert "key every message by its source" in caplog.text
+
+
+def test_a_backlog_of_several_fetches_is_read_whole(kafka, start):
+    frames = [recording(f"bus-{number}", seconds=400, seed=number) for number in range(10)]
+    publish(kafka, *frames, records_per_message=1000)
+    start(kafka).until(lambda: is_drained(kafka))
+    assert episodes(kafka) == undisturbed(*frames)
+    assert dead_letters(kafka) == []
+
+
+def test_the_publisher_keeps_the_order_on_a_topic_that_takes_only_small_batches(kafka_settings):
+    kafka, whole = kafka_settings, recording(seconds=300)
+    with admin(kafka) as client:
+        client.create_topics({kafka.topics.telemetry: {"configs": {"max.message.bytes": "300000"}}})
+    with Publisher(kafka, 70) as publisher:
+        publisher.publish(whole)
+    assert publisher.delivered == len(whole)
+    assert [it.value for it in messages_on(kafka, kafka.topics.telemetry)] == [*encode_frame(whole, 70)]

@@ -183,3 +183,10 @@ def test_wide_frames_are_cut_to_fit_a_default_topic():
 def test_a_channel_cannot_take_a_records_own_name():
     with pytest.raises(UserError, match="rename it"):
         list(encode_frame(Frame("a", Layout(("time",)), np.zeros(1), np.zeros((1, 1)))))
+
+
+def test_a_bad_time_after_good_text_times_is_rejected():
+    good = b'{"source": "a", "time": "2026-09-21T14:13:20Z", "x": 1.5}'
+    (frame,), rejects = decode(good, good.replace(b"09-21", b"13-45"), good)
+    assert frame.times.tolist() == [1790000000] * 2
+    assert [(index, "ISO 8601" in reason) for index, reason in rejects] == [(1, True)]
