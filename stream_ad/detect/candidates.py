@@ -31,7 +31,11 @@ def best_candidate(
     traces, scores = explain.evidence(source, extractor, ranked, shown, limit, detailed=False)
     change = explain.largest_change(extractor, ranked[0], run)
     size = explain.amount(extractor, ranked[0], change, traces[0].expected[-1])
-    start, side = float(marks[first, START]), "above" if change > 0 else "below"
+    start = float(marks[first, START])
+    if explain.is_turning(extractor, ranked[0]):
+        did = f"turned {size} {'faster' if change > 0 else 'slower'} than usual"
+    else:
+        did = f"was {size} {'above' if change > 0 else 'below'} its usual level"
     return Episode(
         id=episode_id(source, start, "candidate"),
         revision=0,
@@ -44,7 +48,7 @@ def best_candidate(
         end=float(marks[after - 1, END]),
         channels=[trace.channel for trace in traces],
         severity=round(score[peak] / limit, 3),
-        summary=f"{source}: {traces[0].channel} was {size} {side} its usual level.",
+        summary=f"{source}: {traces[0].channel} {did}.",
         model=model,
         evidence=traces,
         scores=scores,

@@ -65,6 +65,11 @@ def is_unexplained(extractor: Extractor, lead: int) -> bool:
     return bool(extractor.tracks["group"][lead] == OTHER)
 
 
+def is_turning(extractor: Extractor, channel: int) -> bool:
+    """A lone angle is judged by how fast it turns."""
+    return bool(extractor.windower.signals["form"][channel] == LONE_ANGLE)
+
+
 def unit_of(extractor: Extractor, channel: int) -> str:
     """Of the signal, which for an angle is not the unit of the input."""
     form, described = extractor.windower.signals["form"][channel], extractor.channels[channel]
@@ -107,8 +112,7 @@ def movement(extractor: Extractor, channel: int, peaks: Floats, change: float) -
     """What a channel did, as the predicate of a sentence."""
     if max(peaks[ROUGH], peaks[TONE]) > 1.5 * peaks[[STEP, SHIFT, LEVEL, PEER]].max():
         return "swung far more than usual"
-    turning = extractor.windower.signals["form"][channel] == LONE_ANGLE
-    verb = ("turned slower", "turned faster") if turning else ("fell", "rose")
+    verb = ("turned slower", "turned faster") if is_turning(extractor, channel) else ("fell", "rose")
     return f"{verb[change > 0]} by {amount(extractor, channel, change, extractor.tracks['mid'][channel])}"
 
 

@@ -9,7 +9,18 @@ from stream_ad.detect.settings import DetectorSettings
 from stream_ad.detect.threshold import HISTORY, RollingCut
 from stream_ad.records import Frame, Layout
 from stream_ad.settings import Span
-from tests.detect.support import SETTINGS, alerts, between, changed, healthy, kinds, scan, scores
+from tests.detect.support import (
+    SETTINGS,
+    Stream,
+    alerts,
+    between,
+    changed,
+    healthy,
+    kinds,
+    scan,
+    scores,
+    with_channels,
+)
 
 
 @pytest.mark.parametrize("rate_hz", [1, 10, 25, 30, 120])
@@ -232,3 +243,8 @@ def test_rows_that_tie_at_the_cut_share_the_quota():
     passed = values > RollingCut.create().cuts(values, 0.2, split_ties=True)
     assert passed.mean() == pytest.approx(0.2, abs=0.01)
     assert passed[600:][values[600:] == 3].all()
+
+
+def test_a_lone_angles_candidate_says_how_it_turned():
+    sent = Stream().feed(with_channels(healthy(200), ["v_ang"])).sent
+    assert {it.summary.split()[2] for it in sent if it.priority == "review"} == {"turned"}
