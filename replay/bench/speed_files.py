@@ -139,6 +139,7 @@ def scans(scale: float) -> Iterator[Row]:
                 "rows/CPU-s": rows / cost.cpu_s,
                 "River rows/CPU-s": river,
                 "times River": round(rows / cost.cpu_s / river, 1),
+                "by the wall clock": round(rows / cost.seconds / river, 1),
                 "without start-up": round(rows / (cost.cpu_s - start_up_s) / river, 1)
                 if rows > few * 10
                 else None,
