@@ -71,7 +71,11 @@ class Checkpoints:
         self._outbox = outbox
         self._manifests: dict[bytes, bytes] = {}
         self._read_to = 0
-        self._undelivered: list[tuple[StoredPart, Any]] = []
+        self._undelivered: list[tuple[StoredPart, list[Any]]] = []  # with the futures of its chunks
+
+    @property
+    def is_sending(self) -> bool:
+        return bool(self._undelivered) and not self._undelivered[-1][1][-1].is_done
 
     def manifests(self) -> dict[int, Manifest]:
         """The one that counts for each partition, as of now."""
@@ -127,14 +131,14 @@ class Checkpoints:
             self._outbox.send(self._topics.detector_state, key, piece, partition=manifest.state_partition)
             for key, piece in zip(stored.keys, pieces, strict=True)
         ]
-        self._undelivered.append((stored, sent[0]))
+        self._undelivered.append((stored, sent))
         return stored
 
     def commit(self, manifest: Manifest) -> None:
         """Once this returns, `manifest` is what any worker restores."""
         self._outbox.confirm()
-        for stored, first_chunk in self._undelivered:
-            stored.state_offset = first_chunk.value.offset
+        for stored, sent in self._undelivered:
+            stored.state_offset = sent[0].value.offset
         self._undelivered = []
         self._outbox.send(
             self._topics.checkpoints, manifest.key, pack(_MANIFEST, FORMAT, manifest), partition=0

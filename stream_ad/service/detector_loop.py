@@ -15,7 +15,7 @@ from stream_ad.service.checkpoints import Checkpoints, Manifest
 from stream_ad.service.dead_letters import DeadLetters
 from stream_ad.service.handover import take_over
 from stream_ad.service.kafka import consumer, producer
-from stream_ad.service.lane import PART_BYTES, Lane, Recipe, Tools
+from stream_ad.service.lane import Lane, Recipe, Tools
 from stream_ad.service.membership import Membership, group_config
 from stream_ad.service.outbox import Outbox
 from stream_ad.service.pulse import Pulse
@@ -90,7 +90,7 @@ class DetectorLoop:
                     lane.consume(messages, self._greet)
                 lane.advance(self._reader.position(partition))
             # An alert waits behind one part of a checkpoint at most, whatever the number of lanes.
-            if self._outbox.waiting_bytes() < PART_BYTES // 2:
+            if not self._tools.checkpoints.is_sending:
                 interval_s = self._settings.checkpoint_s
                 saving = any(lane.checkpoint_a_little(interval_s) for lane in self._lanes.values())
             if time.monotonic() - self._ticked >= TICK_S:

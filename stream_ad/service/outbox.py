@@ -37,10 +37,6 @@ class Outbox:
         self._settle(MAX_PENDING_BYTES)
         return future
 
-    def waiting_bytes(self) -> int:
-        self._settle(MAX_PENDING_BYTES)
-        return self._pending_bytes
-
     def confirm(self) -> None:
         """Returns once Kafka holds all that was sent, and raises if anything failed."""
         self._settle(0)
