@@ -8,6 +8,7 @@ import click
 
 from replay.settings import ReplaySettings
 from stream_ad.cli.options import files_argument, settings_option
+from stream_ad.cli.process import tune_for_kafka
 from stream_ad.errors import UserError
 from stream_ad.service.bridge_settings import Endpoint
 from stream_ad.service.settings import KafkaSettings
@@ -46,4 +47,5 @@ def replay(
     if settings.serve:
         Player(files, reading, settings).serve(Endpoint.parse(settings.serve))
     else:
+        tune_for_kafka()
         Player(files, reading, settings).publish(kafka)

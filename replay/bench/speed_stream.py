@@ -19,6 +19,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from replay.bench.loads import RATE_HZ, START, Station
 from replay.bench.output import Row
 from replay.bench.rig import WorkerProcess, cpu_seconds, messages_on, peak_memory_mb, wait_for
+from stream_ad.records import Floats
 from stream_ad.service import wire
 from stream_ad.service.kafka import admin
 from stream_ad.service.settings import KafkaSettings
@@ -44,6 +45,7 @@ _BACKLOGS = [
     (1, 5000, 1),
 ]
 _BACKLOG_RECORDS = {1: 1_500_000, 16: 900_000, 128: 240_000, 5000: 9000}
+_STAGES = ("decode", "detect", "checkpoint")
 _PEER_SHARE = 8  # the peer is timed on the first eighth of the backlog
 _LIVE_S = 40
 _TRIPS = 150
@@ -117,15 +119,11 @@ def _reach_mark(marks: IO[bytes]) -> None:
 def _reach_records(workers: list[WorkerProcess], count: int) -> None:
     """Scrapes seldom until the end is near, since each scrape costs the worker time."""
 
-    def left() -> float:
-        return count - sum(it.metrics().total("stream_ad_records_total") for it in workers)
-
     def reached() -> bool:
-        remaining = left()
-        time.sleep(0.5 if remaining > max(0, 0.2 * at_first) else 0)
-        return remaining <= 0
+        left = count - sum(it.metrics().total("stream_ad_records_total") for it in workers)
+        time.sleep(0.5 if left > 0.15 * count else 0)
+        return left <= 0
 
-    at_first = left()
     wait_for(reached, 900)
 
 
@@ -138,6 +136,11 @@ def _timed(pid: int, records: int, work: Callable[[], None]) -> tuple[float, flo
 
 def _scaled(sources: int, scale: float, least: int = 8) -> int:
     return max(min(sources, least), round(sources * scale))
+
+
+def _stage_seconds(worker: WorkerProcess) -> Floats:
+    scrape = worker.metrics()
+    return np.array([scrape.total("stream_ad_stage_seconds_sum", stage=stage) for stage in _STAGES])
 
 
 def _backlog(bootstrap: str, per_message: int, channels: int, sources: int, scale: float) -> Row:
@@ -158,15 +161,21 @@ def _backlog(bootstrap: str, per_message: int, channels: int, sources: int, scal
             _reach_records([worker], early)
             if worker.metrics().total("stream_ad_windows_total") < sources:
                 raise RuntimeError("the worker is still learning")
+            before = _stage_seconds(worker)
             sender.commit_transaction()
             ours = _timed(worker.process.pid, timed, lambda: _reach_records([worker], early + timed))
+            steps = dict(zip(_STAGES, (_stage_seconds(worker) - before) * 1e6 / timed, strict=True))
         with _peer(kafka, per_message, early, early + timed // _PEER_SHARE) as (pid, marks):
             _reach_mark(marks)
             peer = _timed(pid, timed // _PEER_SHARE, lambda: _reach_mark(marks))
     row: dict[str, object] = {"records a message": per_message, "channels": channels, "sources": sources}
     for name, mine, theirs in zip(("records/CPU-s", "records/s", "peak MB"), ours, peer, strict=True):
         row |= {name: mine, f"peer {name}": theirs}
-    return row | {"times the peer": round(ours[0] / peer[0], 1)}
+    return (
+        row
+        | {"times the peer": round(ours[0] / peer[0], 1)}
+        | {f"{stage} µs": round(float(cost), 1) for stage, cost in steps.items()}
+    )
 
 
 def backlogs(bootstrap: str, scale: float) -> Iterator[Row]:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import click
 
 from stream_ad.cli.options import settings_option
+from stream_ad.cli.process import tune_for_kafka
 from stream_ad.errors import UserError
 from stream_ad.service.bridge_settings import BridgeSettings, Endpoint
 from stream_ad.service.settings import KafkaSettings
@@ -38,4 +39,5 @@ def bridge(url: str, settings: BridgeSettings, kafka: KafkaSettings) -> None:
         _serve_metrics(settings.http)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
+    tune_for_kafka()
     running.run(kafka)

@@ -13,7 +13,6 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 def tune_command() -> None:
     """Call it before NumPy is loaded."""
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # idle threads spin for 2 ** this many cycles
-    sys.setswitchinterval(1e-4)  # Kafka's client threads wait this long after each system call
     gc.set_threshold(50_000)  # imports and batches make many objects, and few in cycles
     atexit.register(gc.freeze)  # or the interpreter walks them all once more as it ends
     if platform.libc_ver()[0] == "glibc":  # reuse each batch's buffers, instead of faulting in new pages
@@ -23,9 +22,14 @@ def tune_command() -> None:
         mallopt(_M_ARENA_MAX, 1)
 
 
+def tune_for_kafka() -> None:
+    sys.setswitchinterval(1e-4)  # its client's threads wait this long after each system call
+
+
 def tune_worker() -> None:
     """Call it once the libraries are loaded."""
     from threadpoolctl import threadpool_limits
 
     threadpool_limits(1)  # the matrices are small, so more threads would only wait
+    tune_for_kafka()
     gc.freeze()

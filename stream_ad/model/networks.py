@@ -95,7 +95,8 @@ class Ede:
         for drive in drives:
             squashed = tanh(drive + self.weights[layer] @ states[-1] if states else drive)
             # sigmoid(2a) = (1 + tanh(a)) / 2, so one tanh serves the three gates and the new content.
-            gates = squashed[..., size:, :] * 0.5 + 0.5
+            gates = squashed[..., size:, :] * 0.5
+            gates += 0.5
             content = gates[..., :size, :] * squashed[..., :size, :]
             cell = content + gates[..., size : 2 * size, :] * cell if states else content
             states.append(gates[..., 2 * size :, :] * tanh(cell))
