@@ -21,7 +21,8 @@ from stream_ad.records import Ints
 
 # Without sessions a broker answers for every partition in every fetch, which shows that it is there.
 BATCH_CONFIG = {"enable_incremental_fetch_sessions": False, "auto_offset_reset": "none"}
-_BYTES_AT_ONCE = 24 * 2**20
+_BYTES_AT_ONCE = 32 * 2**20
+_MESSAGE_BYTES = 300  # of the objects that stand for one
 _JOINED_BYTES = 2**16  # smaller batches are copied together, and larger ones read where they lie
 
 
@@ -74,7 +75,7 @@ class _Batch(DefaultRecordBatch):  # type: ignore[misc]
 
     def body(self) -> memoryview:
         self._maybe_uncompress()
-        return memoryview(self._buffer)[self._pos :].toreadonly()
+        return memoryview(self._buffer)[self._pos :]
 
 
 class _Batches:
@@ -138,8 +139,8 @@ def _locate(data: NDArray[np.uint8], base_offsets: Ints, counts: Ints, found: In
             at, message = following, message + 1
 
 
-def _add(messages: Messages, batches: list[_Batch], position: int) -> None:
-    data = batches[0].body() if len(batches) == 1 else memoryview(b"".join([it.body() for it in batches]))
+def _add(messages: Messages, batches: list[_Batch], bodies: list[memoryview], position: int) -> None:
+    data = bodies[0].toreadonly() if len(bodies) == 1 else memoryview(b"".join(bodies))
     bases, counts = np.array([(batch.base_offset, batch.records_count) for batch in batches]).T.copy()
     found = np.empty((5, counts.sum()), np.int64)
     _locate(np.frombuffer(data, np.uint8), bases, counts, found)
@@ -176,10 +177,11 @@ def messages_in(polled: list[Any], position: int) -> Iterator[Messages]:
     while polled:
         messages, size = Messages([], [], [], polled[-1].value.max_timestamp / 1000), 0
         while polled and size < _BYTES_AT_ONCE:
-            batches, goal = [], size + _JOINED_BYTES
+            batches, bodies, goal = [], [], size + _JOINED_BYTES
             while polled and size < goal:
                 batches.append(polled.pop().value)
-                size += len(batches[-1].body())
-            _add(messages, batches, position)
+                bodies.append(batches[-1].body())
+                size += len(bodies[-1]) + _MESSAGE_BYTES * batches[-1].records_count
+            _add(messages, batches, bodies, position)
         if messages.offsets:
             yield messages
