@@ -29,10 +29,10 @@ class Tape(Struct):
     def make_room(self, windows: int) -> None:
         if self.end + windows <= len(self.marks):
             return
-        kept = self.trimmed()
         if KEPT + windows > len(self.marks):
             self.resize(windows + _SLACK)
         else:
+            kept = self.trimmed()
             self.levels[:KEPT], self.marks[:KEPT], self.vectors[:KEPT] = kept.levels, kept.marks, kept.vectors
             self.end = KEPT
 

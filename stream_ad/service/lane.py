@@ -195,10 +195,10 @@ class Lane:
         with metrics.STAGE_SECONDS.labels("detect").time():
             output = self.detector.step(frames, self.clock, early=send)
             send(output.episodes)
-        if refusals := output.refused:
+        if output.refused:
             for index, sources in enumerate(decoder.sources(messages.keys, messages.values)):
-                if refused := refusals.keys() & sources:
-                    self._bury(messages, index, refusals[min(refused)], "limit")
+                if refused := output.refused.keys() & sources:
+                    self._bury(messages, index, output.refused[min(refused)], "limit")
         self.advance(messages.offsets[-1] + 1)
         self.count()
 

@@ -4,8 +4,6 @@ import threading
 import time
 from contextlib import ExitStack
 
-import river.drift  # noqa: F401  # takes a second, for which the first drift check would hold up every alert
-
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.model.bundle import Bundle
 from stream_ad.records import Feedback
@@ -47,6 +45,9 @@ class Worker:
         for role, session in (("detector", self._detect), ("desk", self._triage)):
             if self._settings.role in ("all", role):
                 self._sessions[Pulse(role, self.stop)] = session
+        if self._settings.role != "desk":
+            # It takes a second, for which the first drift check would hold up every alert.
+            import river.drift  # noqa: F401
         self._failures: list[BaseException] = []
         metrics.READY.set_function(self.ready)
 
