@@ -93,9 +93,10 @@ def mirror(tmp_path, monkeypatch):
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response(200 if bodies else 404)
+            status, body = (200, bodies.pop()) if bodies else (404, b"")
+            self.send_response(status)
             self.end_headers()
-            self.wfile.write(bodies.pop() if bodies else b"")
+            self.wfile.write(body)
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
