@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from replay.grid import recording
+from replay.simulator.grid import recording
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.detect.training import healthy_sequences
 from stream_ad.model.bundle import BundleState, save_bundle

@@ -1,6 +1,6 @@
 """Compiles and caches the detector's loops, so that the first real command does not wait for that."""
 
-from replay.grid import recording
+from replay.simulator.grid import recording
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.settings import Span

@@ -1,10 +1,11 @@
-"""The envelope of everything stored: typed MessagePack with a kind, a version and a checksum."""
+"""How everything is stored: MessagePack by field name, with a kind, a version and a checksum."""
 
 import os
 import tempfile
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import crc32c
 import msgspec
@@ -13,6 +14,10 @@ import numpy as np
 from stream_ad.errors import UserError
 
 T = TypeVar("T")
+
+# From one version's plain data (dicts, lists, numbers) to the next one's. It must not use today's types or
+# constants, which will change.
+Migration = Callable[[Any], Any]
 
 
 class _Envelope(msgspec.Struct):
@@ -76,6 +81,57 @@ def unpack(kind: str, version: int, data: bytes, shape: type[T]) -> T:
         return msgspec.msgpack.decode(envelope.body, type=shape, dec_hook=_decode_array)
     except msgspec.DecodeError as error:
         raise UserError(f"this is not a stream-ad {kind}, or it is damaged ({error})") from error
+
+
+def stored_array(parts: Any) -> np.ndarray:
+    """For a migration: the array that plain data holds. It may put arrays back as they are."""
+    return parts if isinstance(parts, np.ndarray) else _decode_array(np.ndarray, parts)  # type: ignore[no-any-return]
+
+
+class StoredFormat(Generic[T]):
+    """One kind of stored thing. Its version is 1, and one more for each migration.
+
+    A new field with a default needs no migration. A field that is renamed, or must be worked out, does.
+    """
+
+    def __init__(self, kind: str, shape: type[T], migrations: Sequence[Migration] = ()) -> None:
+        self.kind, self.version = kind, len(migrations) + 1
+        self._migrations = migrations
+        self._decoder = msgspec.msgpack.Decoder(shape, dec_hook=_decode_array)
+
+    def pack(self, state: T) -> bytes:
+        """Takes Structs, dataclasses, containers and NumPy arrays."""
+        body = _encoder.encode(state)
+        return _encoder.encode(_Envelope(self.kind, self.version, crc32c.crc32c(body), memoryview(body)))
+
+    def unpack(self, data: bytes) -> T:
+        """Opens any version so far. Anything else, anything damaged and anything newer is refused."""
+        try:
+            return self._decoder.decode(self._current_body(msgspec.msgpack.decode(data, type=_Envelope)))
+        except msgspec.DecodeError as error:
+            raise UserError(f"this is not a stream-ad {self.kind}, or it is damaged ({error})") from error
+
+    def _current_body(self, envelope: _Envelope) -> bytes | memoryview:
+        if envelope.kind != self.kind:
+            raise UserError(f"this is a {envelope.kind}, not a {self.kind}")
+        if envelope.format > self.version:
+            raise UserError(
+                f"this {self.kind} has format {envelope.format} and this release reads up to {self.version}: "
+                "upgrade stream-ad"
+            )
+        if crc32c.crc32c(envelope.body) != envelope.checksum:
+            raise UserError(f"this {self.kind} is damaged (wrong checksum): restore it from a copy")
+        if envelope.format == self.version:
+            return envelope.body
+        plain = msgspec.msgpack.decode(envelope.body)
+        try:
+            for migrate in self._migrations[envelope.format - 1 :]:
+                plain = migrate(plain)
+        except (LookupError, TypeError, ValueError) as error:
+            raise UserError(
+                f"this {self.kind} is not as format {envelope.format} has it ({error})"
+            ) from error
+        return _encoder.encode(plain)
 
 
 def copied(state: T) -> T:

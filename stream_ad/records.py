@@ -15,6 +15,7 @@ Flags = NDArray[np.bool_]
 
 Priority = Literal["alert", "review"]
 Kind = Literal["disturbance", "oscillation", "tampering", "data-quality", "unexplained"]
+EventType = Literal["generation-loss", "load-loss", "line-trip", "fault", "islanding", "limit", "switching"]
 State = Literal["open", "closed"]
 Judgement = Literal["anomaly", "normal", "unsure"]
 
@@ -71,6 +72,31 @@ class ScoreTrace(Struct, frozen=True):
     limit: float
 
 
+class Measured(Struct, frozen=True):
+    """The leading channel's level before an onset, and the furthest that it went, in the input's unit."""
+
+    channel: str
+    unit: str
+    before: float | None  # None where a limit was passed from the first record
+    extreme: float
+
+
+class Event(Struct, frozen=True, kw_only=True, tag="event"):
+    """A change with an onset, once it has settled: one line of the event log."""
+
+    id: str  # that of its episode
+    source: str
+    start: float
+    end: float
+    alert: bool  # it mattered; the others are routine
+    event: EventType | None = None
+    location: list[str] = []
+    channels: list[str]
+    measured: Measured | None = None
+    severity: float
+    summary: str
+
+
 class Episode(Struct, frozen=True, kw_only=True, tag="episode"):
     """One stretch of one source that the detector found unusual. A higher revision replaces a lower."""
 
@@ -84,7 +110,7 @@ class Episode(Struct, frozen=True, kw_only=True, tag="episode"):
     raised: float
     end: float
     channels: list[str]
-    severity: float  # peak score over the source's alert limit
+    severity: float  # 1 is the least that alerts
     summary: str
     model: str
     frequency_hz: float | None = None
@@ -92,6 +118,13 @@ class Episode(Struct, frozen=True, kw_only=True, tag="episode"):
     scores: ScoreTrace | None = None
     space: str = ""  # vectors are comparable only within one space; data quality has none
     vector: list[float] = []
+    cause: str = ""  # equal causes are the same trouble again, such as "gap" or "low voltage"
+    condition: bool = False  # a state that lasts while it is true, not a change with an onset
+    clocked: bool = True  # False for independent rows, whose times say nothing across sources
+    event: EventType | None = None
+    location: list[str] = []  # PMUs, the most likely origin first
+    measured: Measured | None = None
+    damping: float | None = None
 
 
 class Item(Struct, frozen=True, kw_only=True):

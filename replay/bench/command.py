@@ -5,19 +5,19 @@ import click
 from stream_ad.cli.lazy import LazyGroup
 
 BENCHMARKS = {
-    "field": "replay.bench.field:field",
-    "faults": "replay.bench.faults:faults",
-    "skab": "replay.bench.water:skab",
-    "batadal": "replay.bench.water:batadal",
-    "kdd99": "replay.bench.kdd99:kdd99",
-    "ics": "replay.bench.ics:ics",
-    "tables": "replay.bench.tables:tables",
-    "members": "replay.bench.tables:members",
-    "discovery": "replay.bench.discovery:discovery",
-    "triage": "replay.bench.triage:triage",
-    "speed": "replay.bench.speed:speed",
-    "chaos": "replay.bench.chaos:chaos",
-    "soak": "replay.bench.soak:soak",
+    "field": "replay.bench.detection.field:field",
+    "faults": "replay.bench.detection.faults:faults",
+    "skab": "replay.bench.detection.water:skab",
+    "batadal": "replay.bench.detection.water:batadal",
+    "kdd99": "replay.bench.rows.kdd99:kdd99",
+    "ics": "replay.bench.rows.ics:ics",
+    "tables": "replay.bench.rows.tables:tables",
+    "members": "replay.bench.rows.tables:members",
+    "discovery": "replay.bench.review.discovery:discovery",
+    "triage": "replay.bench.review.triage:triage",
+    "speed": "replay.bench.speed.command:speed",
+    "chaos": "replay.bench.service.chaos:chaos",
+    "soak": "replay.bench.service.soak:soak",
 }
 
 

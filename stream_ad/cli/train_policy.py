@@ -17,8 +17,8 @@ def train_policy(files: tuple[Path, ...], output: Path, training: PolicySettings
     from rich.console import Console
     from rich.progress import Progress
 
-    from stream_ad.triage import training as trainer
-    from stream_ad.triage.discovery import read_labelled
+    from stream_ad.triage.training import trainer
+    from stream_ad.triage.training.discovery import read_labelled
 
     check_output(output, files)
     tables = [read_labelled(path, training.score_column) for path in files]

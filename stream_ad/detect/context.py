@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.model.bundle import Bundle
-from stream_ad.records import Episode, Flags, Floats, Singles
+from stream_ad.records import Episode, Event, Flags, Floats, Singles
 
 # A source's work yields feature vectors, and whether a new alert may hang on them. It is sent their scores,
 # so that all sources share each batch.
@@ -29,6 +29,7 @@ class Scored(NamedTuple):
 @dataclass
 class Output:
     episodes: list[Episode] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)  # for the event log
     scored: list[Scored] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)  # sources whose frames were not taken, and why
 

@@ -13,7 +13,7 @@ from stream_ad.records import Accept, Acknowledge, DeskStatus, Episode, Feedback
 from stream_ad.triage import grouping, items
 from stream_ad.triage.budget import Budget
 from stream_ad.triage.ledger import Group, Ledger, Member
-from stream_ad.triage.policy import load_policy
+from stream_ad.triage.policy.network import load_policy
 from stream_ad.triage.pool import PREFIX, Pool
 from stream_ad.triage.reviews import Reviewer
 from stream_ad.triage.rows import code

@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_ad.records import Flags
 from stream_ad.triage.ledger import Group, Ledger, Member
-from stream_ad.triage.memory import difference
+from stream_ad.triage.policy.memory import difference
 from stream_ad.triage.rows import code
 
 TOGETHER_S = 2.5  # a disturbance crosses a continent in about two seconds

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from stream_ad.packing import pack, unpack
 from stream_ad.records import Episode, Flags, Judgement, Kind, Priority, ScoreTrace, Trace
-from stream_ad.triage.memory import Memory, Sketch
+from stream_ad.triage.policy.memory import Memory, Sketch
 from stream_ad.triage.rows import Rows, code
 
 FORMAT = 1

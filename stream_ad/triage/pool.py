@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from stream_ad.packing import pack, unpack
 from stream_ad.records import Episode, Flags
-from stream_ad.triage.memory import Memory, Sketch
-from stream_ad.triage.ranking import screens
+from stream_ad.triage.policy.memory import Memory, Sketch
+from stream_ad.triage.policy.ranking import screens
 from stream_ad.triage.rows import Rows, code
 
 FORMAT = 1

@@ -7,9 +7,9 @@ import numpy as np
 from stream_ad.records import Flags
 from stream_ad.triage import grouping, kinship
 from stream_ad.triage.ledger import Group, Ledger, Member
-from stream_ad.triage.policy import Policy
+from stream_ad.triage.policy.network import Policy
+from stream_ad.triage.policy.ranking import rank
 from stream_ad.triage.pool import Pool
-from stream_ad.triage.ranking import rank
 
 COMPANION_LIFT = 2.0
 COMPANION_SHARE = 0.5

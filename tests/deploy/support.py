@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from replay.bench.rig import fetch, wait_for
+from replay.bench.service.rig import fetch, wait_for
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

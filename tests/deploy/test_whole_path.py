@@ -14,9 +14,9 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from replay.bench.rig import WorkerProcess, fetch, free_address, messages_on, wait_for
-from replay.grid import recording
-from replay.grid_faults import Fault, Injector
+from replay.bench.service.rig import WorkerProcess, fetch, free_address, messages_on, wait_for
+from replay.simulator.faults import Fault, Injector
+from replay.simulator.grid import recording
 from stream_ad.service.client import read_queue
 from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import KafkaSettings

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from replay.grid import recording
+from replay.simulator.grid import recording
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.offline.scan import scan_frames

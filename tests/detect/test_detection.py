@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from replay.grid import Grid, as_frame
-from replay.grid_faults import USUAL, Fault, Injector
+from replay.simulator.faults import USUAL, Fault, Injector
+from replay.simulator.grid import Grid, as_frame
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.detect.threshold import HISTORY, RollingCut
 from stream_ad.records import Frame, Layout

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from replay.grid import recording
+from replay.simulator.grid import recording
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings, RoleSettings
 from stream_ad.detect.training import train_bundle

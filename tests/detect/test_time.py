@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay.grid_faults import Fault, Injector
+from replay.simulator.faults import Fault, Injector
 from stream_ad.detect.detector import Detector
 from stream_ad.offline.scores import by_row
 from tests.detect.support import SETTINGS, Stream, alerts, between, changed, healthy, kinds, scan, scores

@@ -6,9 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from replay.bench.command import bench
-from replay.bench.ics_protocols import folds, thinned
-from replay.bench.row_methods import Judged
-from replay.bench.row_scoreboard import top
+from replay.bench.rows.ics_protocols import folds, thinned
+from replay.bench.rows.methods import Judged
+from replay.bench.rows.scoreboard import top
 from stream_ad.errors import UserError
 from stream_ad.model.tasks import Table, Task
 from tests.model.support import frame, write_table

@@ -5,11 +5,11 @@ import threading
 import numpy as np
 import pytest
 
-from replay import download
-from replay.pace import paced
-from replay.playlist import GRID, playlist
-from replay.settings import ReplaySettings
-from replay.truth import Truth
+from replay.playback import download
+from replay.playback.pace import paced
+from replay.playback.playlist import GRID, playlist
+from replay.playback.settings import ReplaySettings
+from replay.playback.truth import Truth
 from stream_ad.errors import UserError
 from stream_ad.records import Item
 from stream_ad.telemetry.read_settings import ReadSettings

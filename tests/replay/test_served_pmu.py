@@ -4,11 +4,11 @@ from itertools import accumulate
 import numpy as np
 import pytest
 
-from replay.grid import recording
-from replay.pcap import packet, pcap
-from replay.pmu_layout import PmuLayout
-from replay.pmu_server import PmuServer
-from replay.settings import ReplaySettings
+from replay.playback.settings import ReplaySettings
+from replay.pmu.layout import PmuLayout
+from replay.pmu.pcap import packet, pcap
+from replay.pmu.server import PmuServer
+from replay.simulator.grid import recording
 from stream_ad.service.bridge_settings import Endpoint
 from stream_ad.telemetry.c37118.framing import Command, Splitter, build_command
 from tests.telemetry.reading import read, written

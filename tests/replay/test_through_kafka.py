@@ -9,12 +9,12 @@ from kafka import OffsetAndMetadata, TopicPartition
 from prometheus_client import REGISTRY
 
 from deploy.kafka.broker import free_port
-from replay import analyst
-from replay.bench.rig import messages_on, wait_for
-from replay.grid import recording
-from replay.player import Player
-from replay.pmu_server import PmuServer
-from replay.settings import ReplaySettings, Speed
+from replay.bench.service.rig import messages_on, wait_for
+from replay.playback import analyst
+from replay.playback.player import Player
+from replay.playback.settings import ReplaySettings, Speed
+from replay.pmu.server import PmuServer
+from replay.simulator.grid import recording
 from stream_ad.service import wire
 from stream_ad.service.bridge import Bridge
 from stream_ad.service.bridge_settings import BridgeSettings, Endpoint

@@ -6,8 +6,8 @@ from concurrent.futures import Future
 from kafka import TopicPartition
 from prometheus_client import generate_latest
 
-from replay.bench.loads import Station
-from replay.bench.rig import Metrics, messages_on, wait_for
+from replay.bench.service.loads import Station
+from replay.bench.service.rig import Metrics, messages_on, wait_for
 from stream_ad.console.board import Board
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings

@@ -1,4 +1,4 @@
-from replay.bench.chaos_trial import run_chaos
+from replay.bench.service.chaos_trial import run_chaos
 from tests.kafka_support import need_java
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from replay.bench.rig import messages_on
+from replay.bench.service.rig import messages_on
 from stream_ad.records import Frame, Layout
 from stream_ad.service.internals import commit_transaction
 from stream_ad.service.kafka import admin, producer

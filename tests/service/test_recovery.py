@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from kafka.admin import ConfigResource, ConfigResourceType
 
-from replay.bench.rig import messages_on
+from replay.bench.service.rig import messages_on
 from stream_ad.detect import silence
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from deploy.kafka.broker import free_port
-from replay.bench.rig import WorkerProcess, messages_on, wait_for
+from replay.bench.service.rig import WorkerProcess, messages_on, wait_for
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.model.bundle import load_bundle

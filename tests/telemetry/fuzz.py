@@ -11,7 +11,7 @@ import time
 import warnings
 from pathlib import Path
 
-from replay.pcap import packet, pcap
+from replay.pmu.pcap import packet, pcap
 from stream_ad.errors import UserError
 from stream_ad.telemetry.c37118.config import build_config
 from stream_ad.telemetry.c37118.framing import Splitter, sealed

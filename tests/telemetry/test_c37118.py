@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay.pcap import ip_packet, packet, pcap
+from replay.pmu.pcap import ip_packet, packet, pcap
 from stream_ad.errors import UserError
 from stream_ad.telemetry.c37118 import framing
 from stream_ad.telemetry.c37118.config import build_config, parse_config

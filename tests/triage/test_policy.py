@@ -5,16 +5,16 @@ import pandas as pd
 import pytest
 import torch
 
-from replay.bench import searches
-from replay.bench.triage_grid import simulate, work
+from replay.bench.review import searches
+from replay.bench.review.fleet import simulate, work
 from stream_ad.errors import UserError
-from stream_ad.triage import ppo
-from stream_ad.triage.discovery import Labelled, discover, read_labelled
-from stream_ad.triage.features import PublishedFeatures, Table
-from stream_ad.triage.policy import load_policy
-from stream_ad.triage.processes import Stream
+from stream_ad.triage.policy.features import PublishedFeatures, Table
+from stream_ad.triage.policy.network import load_policy
 from stream_ad.triage.settings import PolicySettings
-from stream_ad.triage.training import train_policy
+from stream_ad.triage.training import ppo
+from stream_ad.triage.training.discovery import Labelled, discover, read_labelled
+from stream_ad.triage.training.processes import Stream
+from stream_ad.triage.training.trainer import train_policy
 from tests.triage.support import Queue, candidate
 
 
@@ -82,7 +82,7 @@ def test_ppo_takes_a_loss_for_a_later_gain_only_if_gamma_says_so():
 
 @pytest.mark.parametrize("method", ["default", "published"])
 def test_training_repeats_from_a_seed_and_its_file_serves_the_desk(method, tmp_path, monkeypatch):
-    monkeypatch.setattr("stream_ad.triage.training.VARIANTS", 4)
+    monkeypatch.setattr("stream_ad.triage.training.trainer.VARIANTS", 4)
     for name in "ab":
         train_policy([one_column_matters(1, 120)], PolicySettings(method=method, steps=512)).save(
             tmp_path / name

@@ -1,0 +1,1 @@
+"""How well the review budget is spent."""

@@ -1,0 +1,1 @@
+"""How well independent rows are judged."""

@@ -1,0 +1,1 @@
+"""`stream-ad bench speed`."""

@@ -1,0 +1,1 @@
+"""Simulated grids, and the faults that are laid over them."""

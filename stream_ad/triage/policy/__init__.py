@@ -1,0 +1,1 @@
+"""The meta-policy that ranks candidates for review."""

@@ -1,0 +1,69 @@
+"""Runs a policy on a pool at a cost that hardly grows with the pool or with the verdicts."""
+
+import numpy as np
+
+from stream_ad.records import Ints, Singles
+from stream_ad.triage.policy.features import Table, evenly, squared_distances
+from stream_ad.triage.policy.memory import Memory
+from stream_ad.triage.policy.network import FEATURES, Policy
+
+PER_SCREEN = 64
+BACKGROUND = 160
+RECENT = 16  # verdicts of each class that steer the screens
+BLOCK = 1024  # rows that stay in cache
+CONSULTED = 96  # verdicts in a decision; policies learn on episodes with about as many
+
+
+def _spread(vectors: Singles) -> Singles:
+    spread: Singles = vectors[evenly(len(vectors), BACKGROUND)].std(0)
+    return np.where(spread > 1e-6, spread, np.float32(1))
+
+
+def screens(vectors: Singles, scores: Singles, memory: Memory) -> list[Singles]:
+    """Cheap guesses at what a policy may want: a high score, the unexplained, and likeness to anomalies."""
+    centre, spread = vectors[evenly(len(vectors), BACKGROUND)].mean(0), _spread(vectors)
+    anomalies = memory.vectors[memory.anomalous][-RECENT:]
+    known = np.concatenate([anomalies, memory.vectors[~memory.anomalous][-RECENT:], [centre]])
+    known, nearest = (known - centre) / spread, []
+    for first in range(0, len(vectors), BLOCK):
+        squares = squared_distances(known, (vectors[first : first + BLOCK] - centre) / spread)
+        nearest.append((squares[: len(anomalies)].min(0, initial=np.inf), squares[len(anomalies) :].min(0)))
+    to_anomalies, unexplained = np.concatenate(nearest, axis=1)
+    return [scores, unexplained, *([unexplained / (to_anomalies + 1e-6)] if len(anomalies) else [])]
+
+
+def _consulted(vectors: Singles, memory: Memory, spread: Singles) -> Ints:
+    """The newest verdicts, then those that are nearest to the most candidates."""
+    count = len(memory.anomalous)
+    if count <= CONSULTED:
+        return np.arange(count)
+    centre = vectors.mean(0)
+    squares = squared_distances((vectors - centre) / spread, (memory.vectors - centre) / spread)
+    votes = np.bincount(squares.argmin(1), minlength=count)
+    for members in (memory.anomalous, ~memory.anomalous):
+        votes[np.flatnonzero(members)[-RECENT:]] = len(vectors) + 1
+    return np.sort(np.argsort(votes, kind="stable")[-CONSULTED:])
+
+
+def rank(policy: Policy | None, vectors: Singles, scores: Singles, memory: Memory) -> Ints:
+    """The most promising rows of a pool, best first. With no policy, the top scores."""
+    if policy is None or not vectors.shape[1]:
+        return np.argsort(-scores, kind="stable")[:PER_SCREEN]
+    listed = np.arange(len(scores))
+    if len(scores) > 3 * PER_SCREEN:
+        tops = [
+            np.argpartition(-guess, PER_SCREEN)[:PER_SCREEN] for guess in screens(vectors, scores, memory)
+        ]
+        listed = np.unique(tops)
+    sample = evenly(len(scores), BACKGROUND)
+    rows = np.union1d(listed, sample)
+    judged = _consulted(vectors[listed], memory, _spread(vectors))
+    table = Table(
+        np.concatenate([vectors[rows], memory.vectors[judged]]),
+        np.concatenate([scores[rows], memory.scores[judged]]),
+        np.searchsorted(rows, sample),
+    )
+    features = FEATURES[policy.method](table)(
+        np.searchsorted(rows, listed), len(rows) + np.arange(len(judged)), memory.anomalous[judged]
+    )
+    return listed[np.lexsort((-scores[listed], -policy.preference(features)))]

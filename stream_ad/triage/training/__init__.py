@@ -1,0 +1,1 @@
+"""Training a policy. Nothing on the stream's path imports this."""
