@@ -8,12 +8,12 @@ import torch
 from replay.bench.review import searches
 from replay.bench.review.fleet import simulate, work
 from stream_ad.errors import UserError
-from stream_ad.triage.policy.features import PublishedFeatures, Table
+from stream_ad.triage.policy.features import PublishedFeatures, ScoredRows
 from stream_ad.triage.policy.network import load_policy
 from stream_ad.triage.settings import PolicySettings
 from stream_ad.triage.training import ppo
 from stream_ad.triage.training.discovery import Labelled, discover, read_labelled
-from stream_ad.triage.training.processes import Stream
+from stream_ad.triage.training.processes import AskOrSkipProcess
 from stream_ad.triage.training.trainer import train_policy
 from tests.triage.support import Queue, candidate
 
@@ -34,7 +34,7 @@ def found(policy, table, queries=40):
 def test_the_six_features_are_those_of_the_paper():
     random = np.random.default_rng(0)
     x, score, rows = random.normal(3, 5, (40, 4)), random.normal(size=40), np.arange(40)
-    features = PublishedFeatures(Table(x, score, rows))
+    features = PublishedFeatures(ScoredRows(x, score, rows))
     assert not features(rows, rows[:0], np.zeros(0, bool))[:, 1:].any()
     z = (x - x.mean(0)) / x.std(0)
     distances = np.linalg.norm(z[:, None] - z, axis=2)
@@ -49,8 +49,8 @@ def test_the_six_features_are_those_of_the_paper():
 def test_the_stream_pays_the_users_rewards():
     table = one_column_matters(0)
     settings = PolicySettings(method="published", anomaly_reward=3, normal_reward=-0.5)
-    stream = Stream(
-        [(PublishedFeatures(table.table(0)), table.anomalous)], load_policy("published"), settings
+    stream = AskOrSkipProcess(
+        [(PublishedFeatures(table.scored(0)), table.anomalous)], load_policy("published"), settings
     )
     steps = [stream.step() for _ in range(600)]
     assert {(step.action, step.reward) for step in steps} == {(0, 0), (1, 3), (1, -0.5)}

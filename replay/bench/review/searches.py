@@ -50,7 +50,7 @@ def by_halves(settings: PolicySettings) -> Search:
 
 
 def top_scores(tables: list[Labelled], seed: int) -> list[Ints]:
-    return [np.argsort(-table.table(seed).score, kind="stable")[:QUERIES] for table in tables]
+    return [np.argsort(-table.scored(seed).score, kind="stable")[:QUERIES] for table in tables]
 
 
 def aad_forest(tables: list[Labelled], seed: int) -> list[Ints]:

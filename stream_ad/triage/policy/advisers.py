@@ -10,13 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ad.records import Flags, Ints, Singles
-from stream_ad.triage.policy.features import Table, distance_blocks, evenly, squared_distances, standardise
+from stream_ad.triage.policy.features import (
+    ScoredRows,
+    distance_blocks,
+    evenly,
+    squared_distances,
+    standardise,
+)
 
 OUTLYING = 5
 ADVISERS = OUTLYING + 3 * 6 + 3
 WEIGHED = 2 * ADVISERS + OUTLYING
 CONTEXT = 2
-YARDSTICK = 128  # background rows against which the advice is scaled
+REFERENCE_ROWS = 128  # background rows against which the advice is scaled
 BASE_RATE = np.float32(0.1)
 
 
@@ -91,12 +97,12 @@ class _View(NamedTuple):
         return _View(*(part[rows] for part in self))
 
     def advise(self, anomalous: Flags) -> Singles:
-        """(6, rows), where the yardstick's rows come first and the judged ones last."""
+        """(6, rows), where the reference rows come first and the judged ones last."""
         advice, count = np.zeros((6, len(self.points)), np.float32), len(anomalous)
         if not count:
             return advice
         squares = squared_distances(self.points[-count:], self.points)
-        kernel = np.exp(squares * (-2 / (squares[:, :YARDSTICK].mean() + np.float32(1e-3))))
+        kernel = np.exp(squares * (-2 / (squares[:, :REFERENCE_ROWS].mean() + np.float32(1e-3))))
         weights, left_out = _regress(kernel[:, -count:], 0.3, anomalous)
         advice[0] = 2 * np.concatenate([weights @ kernel[:, :-count], left_out])
         distances, itself = np.sqrt(squares), np.arange(count)
@@ -117,18 +123,18 @@ class Advisers:
 
     count = WEIGHED + CONTEXT
 
-    def __init__(self, table: Table) -> None:
-        background = table.background
-        z = 3 * np.arcsinh(standardise(table.x, background) / 3)
+    def __init__(self, scored: ScoredRows) -> None:
+        background = scored.background
+        z = 3 * np.arcsinh(standardise(scored.x, background) / 3)
         self._views = [
             _View.of(it, background) for it in (_unit(z, background), _whiten(z, background, 0.01))
         ]
         plain, white = self._views
         sizes = [plain.twentieth, white.nearest, white.nearest / white.twentieth, white.mean + 0.02]
-        outlying = standardise(np.column_stack([table.score, *np.log(sizes)]), background).clip(-5, 8)
+        outlying = standardise(np.column_stack([scored.score, *np.log(sizes)]), background).clip(-5, 8)
         self._outlying = (outlying + _ranks(outlying, background)) / 2
         self._tails = np.log1p(np.maximum(np.hstack([z, -z]) - 0.5, 0) ** 2)
-        self._yardstick = np.resize(background[evenly(len(background), YARDSTICK)], YARDSTICK)
+        self._reference = np.resize(background[evenly(len(background), REFERENCE_ROWS)], REFERENCE_ROWS)
         self._z, self._background, self._raw_outlying = z, background, outlying
 
     @cached_property
@@ -148,10 +154,10 @@ class Advisers:
         return [bases[0], np.hstack(bases) / np.float32(3**0.5)]
 
     def __call__(self, rows: Ints, judged: Ints, anomalous: Flags) -> Singles:
-        every, after = np.concatenate([self._yardstick, rows, judged]), YARDSTICK + len(rows)
+        every, after = np.concatenate([self._reference, rows, judged]), REFERENCE_ROWS + len(rows)
         if not anomalous.any():
             features = np.zeros((len(rows), self.count), np.float32)
-            features[:, 0] = self._scout(every, anomalous)[YARDSTICK:after]
+            features[:, 0] = self._explore(every, anomalous)[REFERENCE_ROWS:after]
             return features
         views = [*(view.take(every) for view in self._views), self._relevant(every, judged, anomalous)]
         advice = np.vstack(
@@ -163,19 +169,19 @@ class Advisers:
             ],
             dtype=np.float32,
         )
-        usual, verdicts = advice[:, :YARDSTICK], advice[:, after:]
+        usual, verdicts = advice[:, :REFERENCE_ROWS], advice[:, after:]
         hits, misses = verdicts[:, anomalous], verdicts[:, ~anomalous]
         found, missed = hits.shape[1], misses.shape[1]
         record = _outranks(hits, misses) / (1 + 2 / found + 2 / max(missed, 1))
         reach = _outranks(hits[:OUTLYING], usual[:OUTLYING]) * found / (found + 2)
-        advice = advice[:, YARDSTICK:after]
+        advice = advice[:, REFERENCE_ROWS:after]
         scaled = _squash(advice, usual)
         recent = (anomalous[-10:].sum() + 0.5) / (len(anomalous[-10:]) + 1)
         context = [np.log1p(found) / 2 - 1, 2 * recent - 1]
         parts = [advice, scaled * record[:, None], scaled[:OUTLYING] * reach[:, None]]
         return np.vstack([*parts, np.repeat(np.array(context)[:, None], len(rows), 1)], dtype=np.float32).T
 
-    def _scout(self, rows: Ints, anomalous: Flags) -> Singles:
+    def _explore(self, rows: Ints, anomalous: Flags) -> Singles:
         """Until an anomaly is known, four ways to look take turns, as each fails on some kinds of data."""
         if (turn := len(anomalous) % 4) == 3:  # the far end of a column that has been tried little
             tails = self._tails[rows]
@@ -219,4 +225,4 @@ class Advisers:
         paid = tried * anomalous[:, None]
         answers = tails[: len(tails) - len(judged)] @ ((paid.sum(0) + 0.3) / (tried.sum(0) + 1))
         left_out = (judged * (paid.sum(0) - paid + 0.3) / (tried.sum(0) - tried + 1)).sum(1)
-        return _squash(np.concatenate([answers, left_out]), answers[:YARDSTICK])
+        return _squash(np.concatenate([answers, left_out]), answers[:REFERENCE_ROWS])

@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from stream_ad.records import Flags, Ints, Singles
 
-NEIGHBOURS = 5
-TINY = 1e-6
+NEIGHBOURS = 5  # Meta-AAD leaves its k open
+TINY = 1e-6  # about the rounding error of float32
+MOST_DEVIATIONS = 1e3  # so that squared distances keep some precision in float32
 _BLOCK_CELLS = 1 << 18  # distances held at once: they stay in cache, and no n-by-n matrix exists
 
 
 @dataclass(frozen=True)
-class Table:
+class ScoredRows:
+    """What a policy searches: the rows of a table, or the candidates of a pool."""
+
     x: NDArray[np.floating[Any]]  # (rows, columns)
     score: NDArray[np.floating[Any]]  # (rows,) from any detector; higher is more unusual
     background: Ints  # a fair sample of the rows, to which the others are compared
@@ -24,7 +27,7 @@ class Table:
 class Features(Protocol):
     count: int
 
-    def __init__(self, table: Table) -> None: ...
+    def __init__(self, scored: ScoredRows) -> None: ...
 
     def __call__(self, rows: Ints, judged: Ints, anomalous: Flags) -> Singles:
         """(rows, count), given the rows that have a verdict, oldest first."""
@@ -39,11 +42,11 @@ def standardise(values: NDArray[np.floating[Any]], background: Ints) -> Singles:
     spread = sample.std(0)
     spread = np.where(spread > TINY * np.abs(sample).max(0), spread, values.std(0, dtype=np.float64))
     scaled: Singles = ((values - sample.mean(0)) / np.where(spread > 0, spread, 1)).astype(np.float32)
-    return scaled.clip(-1e3, 1e3)
+    return scaled.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
 
 
 def squared_distances(a: Singles, b: Singles) -> Singles:
-    """(len(a), len(b))"""
+    """(len(a), len(b)). With SciPy's `cdist`, or scikit-learn's, a decision takes 40% longer or more."""
     squares: Singles = a @ (-2 * b.T)
     squares += np.einsum("ij,ij->i", a, a)[:, None]
     squares += np.einsum("ij,ij->i", b, b)
@@ -61,13 +64,13 @@ class PublishedFeatures:
 
     count = 6
 
-    def __init__(self, table: Table) -> None:
-        self._x = standardise(table.x, table.background)
-        self._score = standardise(table.score, table.background)
-        kth = min(NEIGHBOURS, len(table.background) - 1)
+    def __init__(self, scored: ScoredRows) -> None:
+        self._x = standardise(scored.x, scored.background)
+        self._score = standardise(scored.score, scored.background)
+        kth = min(NEIGHBOURS, len(scored.background) - 1)
         summaries = [
             (block.mean(1), block.std(1) + TINY, np.partition(block, kth)[:, kth])
-            for block in distance_blocks(self._x, self._x[table.background])
+            for block in distance_blocks(self._x, self._x[scored.background])
         ]
         self._mean, self._spread, self._radius = np.concatenate(summaries, axis=1)
 

@@ -1,22 +1,41 @@
 """A trained policy: a small network over meta-features, run with NumPy alone."""
 
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
 from stream_ad.errors import UserError
-from stream_ad.packing import pack, unpack, write_atomically
+from stream_ad.packing import StoredFormat, write_atomically
 from stream_ad.records import Singles
 from stream_ad.triage.policy.advisers import CONTEXT, Advisers
 from stream_ad.triage.policy.features import Features, PublishedFeatures
 from stream_ad.triage.settings import Method
 
-FORMAT = 1
 FEATURES: dict[Method, type[Features]] = {"default": Advisers, "published": PublishedFeatures}
 
 Layer = tuple[np.ndarray, np.ndarray]  # weights (outputs, inputs) and biases (outputs,)
+
+
+def forward(method: Method, layers: Sequence[tuple[Any, Any]], features: Any, library: Any) -> Any:
+    """(..., rows, features) to (..., rows): the logit of asking about each row.
+
+    `library` is NumPy in use, and PyTorch in training, which needs gradients.
+    """
+    values = features[..., 0, -CONTEXT:] if method == "default" else features
+    for weights, biases in layers[:-1]:
+        values = library.tanh(values @ weights.T + biases)
+    weights, biases = layers[-1]
+    if method == "published":
+        return values @ weights[0] + biases[0]
+    # The context sets a positive weight for each piece of advice. A free network learns the
+    # training tables' quirks, and does worse than the published method on any other.
+    values = values @ weights.T + biases
+    trust = library.logaddexp(library.zeros_like(values), values)
+    return (features[..., :-CONTEXT] @ trust[..., None])[..., 0]
 
 
 class Policy(Struct, frozen=True):
@@ -24,21 +43,14 @@ class Policy(Struct, frozen=True):
     layers: list[Layer]
 
     def preference(self, features: Singles) -> Singles:
-        """(rows, features) to (rows,): the logit of asking about each row."""
-        if self.method == "default":
-            # The context sets a positive weight for each piece of advice. A free network learns the
-            # training tables' quirks, and does worse than the published method on any other.
-            [(weights, biases)] = self.layers
-            trust = np.logaddexp(0, features[0, -CONTEXT:] @ weights.T + biases)
-            return features[:, :-CONTEXT] @ trust
-        for weights, biases in self.layers[:-1]:
-            features = np.tanh(features @ weights.T + biases)
-        weights, biases = self.layers[-1]
-        logits: Singles = features @ weights[0] + biases[0]
+        logits: Singles = forward(self.method, self.layers, features, np)
         return logits
 
     def save(self, path: Path) -> None:
-        write_atomically(path, pack("policy", FORMAT, self))
+        write_atomically(path, STORED.pack(self))
+
+
+STORED = StoredFormat("policy", Policy)
 
 
 def load_policy(name: str) -> Policy:
@@ -47,6 +59,6 @@ def load_policy(name: str) -> Policy:
     if not path.is_file():
         raise UserError(f"no policy is called {name!r}: give default, published or a file from train-policy")
     try:
-        return unpack("policy", FORMAT, path.read_bytes(), Policy)
+        return STORED.unpack(path.read_bytes())
     except UserError as error:
         raise UserError(f"{name}: {error}") from error

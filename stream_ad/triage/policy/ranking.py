@@ -3,12 +3,13 @@
 import numpy as np
 
 from stream_ad.records import Ints, Singles
-from stream_ad.triage.policy.features import Table, evenly, squared_distances
+from stream_ad.triage.policy.features import TINY, ScoredRows, evenly, squared_distances
 from stream_ad.triage.policy.memory import Memory
 from stream_ad.triage.policy.network import FEATURES, Policy
 
-PER_SCREEN = 64
-BACKGROUND = 160
+# These sizes keep a decision under 20 ms with a pool of 10,000.
+PER_SCREEN = 64  # candidates that each screen shortlists
+BACKGROUND = 160  # candidates that stand for the pool
 RECENT = 16  # verdicts of each class that steer the screens
 BLOCK = 1024  # rows that stay in cache
 CONSULTED = 96  # verdicts in a decision; policies learn on episodes with about as many
@@ -16,7 +17,7 @@ CONSULTED = 96  # verdicts in a decision; policies learn on episodes with about 
 
 def _spread(vectors: Singles) -> Singles:
     spread: Singles = vectors[evenly(len(vectors), BACKGROUND)].std(0)
-    return np.where(spread > 1e-6, spread, np.float32(1))
+    return np.where(spread > TINY, spread, np.float32(1))
 
 
 def screens(vectors: Singles, scores: Singles, memory: Memory) -> list[Singles]:
@@ -29,7 +30,7 @@ def screens(vectors: Singles, scores: Singles, memory: Memory) -> list[Singles]:
         squares = squared_distances(known, (vectors[first : first + BLOCK] - centre) / spread)
         nearest.append((squares[: len(anomalies)].min(0, initial=np.inf), squares[len(anomalies) :].min(0)))
     to_anomalies, unexplained = np.concatenate(nearest, axis=1)
-    return [scores, unexplained, *([unexplained / (to_anomalies + 1e-6)] if len(anomalies) else [])]
+    return [scores, unexplained, *([unexplained / (to_anomalies + TINY)] if len(anomalies) else [])]
 
 
 def _consulted(vectors: Singles, memory: Memory, spread: Singles) -> Ints:
@@ -58,12 +59,12 @@ def rank(policy: Policy | None, vectors: Singles, scores: Singles, memory: Memor
     sample = evenly(len(scores), BACKGROUND)
     rows = np.union1d(listed, sample)
     judged = _consulted(vectors[listed], memory, _spread(vectors))
-    table = Table(
+    scored = ScoredRows(
         np.concatenate([vectors[rows], memory.vectors[judged]]),
         np.concatenate([scores[rows], memory.scores[judged]]),
         np.searchsorted(rows, sample),
     )
-    features = FEATURES[policy.method](table)(
+    features = FEATURES[policy.method](scored)(
         np.searchsorted(rows, listed), len(rows) + np.arange(len(judged)), memory.anomalous[judged]
     )
     return listed[np.lexsort((-scores[listed], -policy.preference(features)))]

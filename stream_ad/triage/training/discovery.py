@@ -9,11 +9,11 @@ from sklearn.ensemble import IsolationForest
 
 from stream_ad.errors import UserError
 from stream_ad.records import Flags, Floats, Ints, Singles
-from stream_ad.triage.policy.features import Features, Table
+from stream_ad.triage.policy.features import Features, ScoredRows
 from stream_ad.triage.policy.network import FEATURES, Policy
 
-BACKGROUND = 4096
-SHORTLIST = 1000
+BACKGROUND = 4096  # rows to which the others are compared, so that the cost is linear in the rows
+SHORTLIST = 1000  # ten times a search's queries
 _ANOMALOUS = {
     "anomaly": True,
     "1": True,
@@ -32,11 +32,11 @@ class Labelled:
     anomalous: Flags
     score: Floats | None = None  # the user's own detector
 
-    def table(self, seed: int, trees: int = 100) -> Table:
+    def scored(self, seed: int, trees: int = 100) -> ScoredRows:
         score = self.score
         if score is None:
             score = -IsolationForest(n_estimators=trees, random_state=seed).fit(self.x).score_samples(self.x)
-        return Table(self.x, score, np.random.default_rng(seed).permutation(len(self.x))[:BACKGROUND])
+        return ScoredRows(self.x, score, np.random.default_rng(seed).permutation(len(self.x))[:BACKGROUND])
 
 
 def read_labelled(path: Path, score_column: str | None = None) -> Labelled:
@@ -97,7 +97,7 @@ class Search:
 
 def discover(policy: Policy, labelled: Labelled, queries: int, seed: int) -> Ints:
     """The rows asked about, in order. A row's label is read only once it is asked."""
-    rows, features = len(labelled.x), FEATURES[policy.method](labelled.table(seed))
+    rows, features = len(labelled.x), FEATURES[policy.method](labelled.scored(seed))
     search = Search(policy, features, rows, rows if policy.method == "published" else SHORTLIST)
     for _ in range(min(queries, rows)):
         [row], _ = search.best(1)

@@ -10,11 +10,13 @@ from torch import nn
 
 from stream_ad.records import Floats, Singles
 
-EPOCHS = 4
+# From Meta-AAD, section IV-A.
 GAE_LAMBDA = 0.95
 CLIP = 0.2
 VALUE_WEIGHT = 0.5
 ENTROPY_WEIGHT = 0.01
+# The defaults of Stable Baselines' PPO, which the paper uses.
+EPOCHS = 4
 MAX_GRADIENT = 0.5
 
 

@@ -15,10 +15,10 @@ from stream_ad.triage.training.ppo import Step
 Task = tuple[Features, Flags]
 
 
-class Stream:
+class AskOrSkipProcess:
     """Meta-AAD, section III-B: a shuffled table's rows pass by, each skipped (0) or asked about (1)."""
 
-    LENGTH = 2000
+    LENGTH = 2000  # section IV-A
     AHEAD = 8  # rows described at once, as nothing changes until one is asked about
     UNREVEALED = np.zeros(2, np.float32)
 
@@ -52,7 +52,7 @@ class Stream:
         return Step(state, state, int(ask), reward, self.UNREVEALED, after)
 
 
-class Selection:
+class PickProcess:
     """The process that a policy is used in: each step picks one row from the best of a table."""
 
     LENGTH = 64

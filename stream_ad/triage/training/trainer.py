@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from stream_ad.errors import UserError
 from stream_ad.triage.policy.advisers import CONTEXT, WEIGHED, Advisers
-from stream_ad.triage.policy.features import PublishedFeatures, Table
-from stream_ad.triage.policy.network import Policy
-from stream_ad.triage.settings import PolicySettings
+from stream_ad.triage.policy.features import PublishedFeatures, ScoredRows
+from stream_ad.triage.policy.network import Policy, forward
+from stream_ad.triage.settings import Method, PolicySettings
 from stream_ad.triage.training.discovery import Labelled
 from stream_ad.triage.training.ppo import Process, Schedule, optimise
-from stream_ad.triage.training.processes import Selection, Stream, Task
+from stream_ad.triage.training.processes import AskOrSkipProcess, PickProcess, Task
 
 VARIANTS = 96
 VARIANT_NORMALS = 1000
@@ -29,38 +29,33 @@ def _network(*sizes: int, last_gain: float) -> nn.Sequential:
     return nn.Sequential(*[part for layer in layers for part in (layer, nn.Tanh())][:-1])
 
 
-def _view(settings: PolicySettings, actor: nn.Module) -> Policy:
-    """A policy that shares the actor's memory, and so follows its training."""
-    layers = [layer for layer in actor.modules() if isinstance(layer, nn.Linear)]
-    return Policy(settings.method, [(it.weight.detach().numpy(), it.bias.detach().numpy()) for it in layers])
+class _Actor(nn.Module):
+    """A policy's layers as PyTorch's parameters."""
 
-
-class _AskOrSkip(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, method: Method, network: nn.Module) -> None:
         super().__init__()
-        self.network = _network(PublishedFeatures.count, 64, 64, 1, last_gain=0.01)
+        self._method, self._network = method, network
+        self._layers = [(it.weight, it.bias) for it in network.modules() if isinstance(it, nn.Linear)]
+        # It shares the parameters' memory, and so follows their training.
+        self.policy = Policy(method, [(w.detach().numpy(), b.detach().numpy()) for w, b in self._layers])
 
     def forward(self, features: Tensor) -> Tensor:
-        return nn.functional.pad(self.network(features), (1, 0))
+        logits: Tensor = forward(self._method, self._layers, features, torch)
+        if self._method == "published":  # the other action is to skip the row
+            return nn.functional.pad(logits[:, None], (1, 0))
+        return logits
 
 
-class _Trust(nn.Module):
-    """`Policy.preference` of the default method. It starts by trusting all advice alike."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.gate = nn.Linear(CONTEXT, WEIGHED)
-        nn.init.zeros_(self.gate.weight)
-        nn.init.constant_(self.gate.bias, -1)
-
-    def forward(self, features: Tensor) -> Tensor:
-        trust = nn.functional.softplus(self.gate(features[:, 0, -CONTEXT:]))
-        return (features[..., :-CONTEXT] @ trust[..., None])[..., 0]
+def _equal_trust() -> nn.Linear:
+    layer = nn.Linear(CONTEXT, WEIGHED)
+    nn.init.zeros_(layer.weight)
+    nn.init.constant_(layer.bias, -1)
+    return layer
 
 
 def _variants(labelled: Labelled, count: int, random: np.random.Generator) -> Iterator[Task]:
     """Smaller and harder tables, so that a few teach many searches, and not only those that start well."""
-    score = labelled.table(int(random.integers(1 << 31))).score
+    score = labelled.scored(int(random.integers(1 << 31))).score
     anomalies, normals = np.flatnonzero(labelled.anomalous), np.flatnonzero(~labelled.anomalous)
     anomalies = anomalies[np.argsort(score[anomalies])]
     for _ in range(count):
@@ -69,7 +64,10 @@ def _variants(labelled: Labelled, count: int, random: np.random.Generator) -> It
         wanted = len(anomalies) * len(kept) / len(normals) * np.exp(random.uniform(-1.2, 0.5))
         rows = np.concatenate([kept, random.permutation(subtle)[: int(np.clip(wanted, 12, 100))]])
         rows = random.permutation(rows)
-        yield Advisers(Table(labelled.x[rows], score[rows], np.arange(len(rows)))), labelled.anomalous[rows]
+        yield (
+            Advisers(ScoredRows(labelled.x[rows], score[rows], np.arange(len(rows)))),
+            labelled.anomalous[rows],
+        )
 
 
 def train_policy(
@@ -81,18 +79,18 @@ def train_policy(
                 f"{table.name} has only one kind of label: train on anomalies and nominal rows together"
             )
     torch.manual_seed(settings.seed)
-    actor: nn.Module
     process: Process
     if settings.method == "published":  # Meta-AAD's Algorithm 1, with the settings of its section IV-A
-        tasks: list[Task] = [(PublishedFeatures(it.table(settings.seed)), it.anomalous) for it in tables]
-        actor, critic = _AskOrSkip(), _network(PublishedFeatures.count, 64, 64, 1, last_gain=1)
-        process = Stream(tasks, _view(settings, actor), settings)
+        tasks: list[Task] = [(PublishedFeatures(it.scored(settings.seed)), it.anomalous) for it in tables]
+        actor = _Actor("published", _network(PublishedFeatures.count, 64, 64, 1, last_gain=0.01))
+        critic = _network(PublishedFeatures.count, 64, 64, 1, last_gain=1)
+        process = AskOrSkipProcess(tasks, actor.policy, settings)
         schedule = Schedule(rollout=128, minibatches=4, learning_rate=2.5e-4)
     else:
         random, each = np.random.default_rng(settings.seed), math.ceil(VARIANTS / len(tables))
         tasks = [task for table in tables for task in _variants(table, each, random)]
-        actor, critic = _Trust(), _network(CONTEXT + 2, 16, 1, last_gain=1)
-        process = Selection(tasks, _view(settings, actor), settings)
+        actor, critic = _Actor("default", _equal_trust()), _network(CONTEXT + 2, 16, 1, last_gain=1)
+        process = PickProcess(tasks, actor.policy, settings)
         schedule = Schedule(rollout=1024, minibatches=4, learning_rate=0.004, anneal=True)
     optimise(actor, critic, process, schedule, settings.total_steps, settings.gamma, progress)
-    return _view(settings, actor)
+    return actor.policy
