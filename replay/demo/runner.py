@@ -16,8 +16,8 @@ from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.offline.pipeline import Pipeline
 from stream_ad.records import Feedback, Frame, Item
-from stream_ad.service import metrics
 from stream_ad.service.client import read_queue
+from stream_ad.service.monitoring import metrics
 from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics

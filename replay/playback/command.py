@@ -10,7 +10,7 @@ from replay.playback.settings import ReplaySettings
 from stream_ad.cli.options import files_argument, settings_option
 from stream_ad.cli.process import tune_for_kafka
 from stream_ad.errors import UserError
-from stream_ad.service.bridge_settings import Endpoint
+from stream_ad.service.bridge.settings import Endpoint
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.settings import setting
 from stream_ad.telemetry.read_settings import ReadSettings

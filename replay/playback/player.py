@@ -17,7 +17,7 @@ from replay.playback.playlist import is_simulated, playlist
 from replay.playback.settings import ReplaySettings
 from replay.pmu.server import PmuServer
 from stream_ad.errors import UserError
-from stream_ad.service.bridge_settings import Endpoint
+from stream_ad.service.bridge.settings import Endpoint
 from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.telemetry.files import Chunk, open_recording

@@ -13,7 +13,7 @@ from replay.pmu.layout import PmuLayout
 from stream_ad.console.settings import is_loopback
 from stream_ad.errors import UserError
 from stream_ad.records import Frame
-from stream_ad.service.bridge_settings import Endpoint
+from stream_ad.service.bridge.settings import Endpoint
 from stream_ad.telemetry.c37118.config import build_config
 from stream_ad.telemetry.c37118.framing import HEADER, Command, FrameType, Splitter, idcode_of, type_of
 

@@ -9,7 +9,7 @@ import click
 from stream_ad.cli.options import settings_option
 from stream_ad.cli.process import tune_for_kafka
 from stream_ad.errors import UserError
-from stream_ad.service.bridge_settings import BridgeSettings, Endpoint
+from stream_ad.service.bridge.settings import BridgeSettings, Endpoint
 from stream_ad.service.settings import KafkaSettings
 
 
@@ -31,7 +31,7 @@ def _serve_metrics(address: str) -> None:
 @settings_option("kafka", KafkaSettings)
 def bridge(url: str, settings: BridgeSettings, kafka: KafkaSettings) -> None:
     """Publish a PMU's or a concentrator's IEEE C37.118 stream to Kafka."""
-    from stream_ad.service.bridge import Bridge
+    from stream_ad.service.bridge.loop import Bridge
 
     stop = threading.Event()
     running = Bridge(Endpoint.parse(url), settings, stop)

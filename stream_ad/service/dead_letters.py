@@ -7,7 +7,7 @@ from typing import Literal
 
 from kafka import TopicPartition
 
-from stream_ad.service import metrics
+from stream_ad.service.monitoring import metrics
 from stream_ad.service.outbox import Outbox
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition
 
-from stream_ad.service.pulse import Pulse
+from stream_ad.service.monitoring.health import Pulse
 from stream_ad.service.settings import WorkerSettings
 
 _STARTED_NS = time.time_ns()

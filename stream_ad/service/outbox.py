@@ -7,7 +7,7 @@ from typing import Any
 
 from kafka import KafkaProducer, errors
 
-from stream_ad.service.pulse import Pulse
+from stream_ad.service.monitoring.health import Pulse
 
 MAX_PENDING_BYTES = 32 * 2**20
 _BOOKKEEPING_BYTES = 700

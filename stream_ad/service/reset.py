@@ -7,12 +7,12 @@ from collections.abc import Collection
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from stream_ad.errors import UserError
-from stream_ad.service.checkpoints import Checkpoints, Part
-from stream_ad.service.desk_state import POSITIONS, encode_positions
+from stream_ad.service.desk.state import POSITIONS, encode_positions
+from stream_ad.service.detector.checkpoints import Checkpoints, Part
 from stream_ad.service.internals import commit_transaction
 from stream_ad.service.kafka import admin, consumer, partitions_of, producer, read_to_end
+from stream_ad.service.monitoring.health import Pulse
 from stream_ad.service.outbox import Outbox
-from stream_ad.service.pulse import Pulse
 from stream_ad.service.settings import KafkaSettings
 
 

@@ -13,9 +13,9 @@ from stream_ad.errors import UserError
 from stream_ad.records import Acknowledge, Act, DeskStatus, Item, SourceStatus
 from stream_ad.service import wire
 from stream_ad.service.client import items_in
-from stream_ad.service.fleet import Fleet, decode_report
 from stream_ad.service.kafka import consumer, partitions_of
-from stream_ad.service.pulse import Pulse
+from stream_ad.service.monitoring.fleet import Fleet, decode_report
+from stream_ad.service.monitoring.health import Pulse
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics
 

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.model.bundle import Bundle
 from stream_ad.records import Feedback
-from stream_ad.service import metrics
 from stream_ad.service.client import send_feedback
-from stream_ad.service.desk_loop import run_desk
-from stream_ad.service.detector_loop import DetectorLoop
-from stream_ad.service.lane import Recipe
-from stream_ad.service.pulse import Pulse
+from stream_ad.service.desk.loop import run_desk
+from stream_ad.service.detector.loop import DetectorLoop
+from stream_ad.service.detector.partition import Recipe
+from stream_ad.service.monitoring import metrics
+from stream_ad.service.monitoring.health import Pulse
 from stream_ad.service.settings import KafkaSettings, WorkerSettings
 from stream_ad.service.watcher import View, Watcher
 from stream_ad.telemetry.decoder import Decoder

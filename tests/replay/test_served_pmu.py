@@ -9,7 +9,7 @@ from replay.pmu.layout import PmuLayout
 from replay.pmu.pcap import packet, pcap
 from replay.pmu.server import PmuServer
 from replay.simulator.grid import recording
-from stream_ad.service.bridge_settings import Endpoint
+from stream_ad.service.bridge.settings import Endpoint
 from stream_ad.telemetry.c37118.framing import Command, Splitter, build_command
 from tests.telemetry.reading import read, written
 from tests.telemetry.wireshark import assert_same, dissect

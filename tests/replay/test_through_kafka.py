@@ -16,8 +16,8 @@ from replay.playback.settings import ReplaySettings, Speed
 from replay.pmu.server import PmuServer
 from replay.simulator.grid import recording
 from stream_ad.service import wire
-from stream_ad.service.bridge import Bridge
-from stream_ad.service.bridge_settings import BridgeSettings, Endpoint
+from stream_ad.service.bridge.loop import Bridge
+from stream_ad.service.bridge.settings import BridgeSettings, Endpoint
 from stream_ad.service.kafka import consumer, producer
 from stream_ad.service.topics import ensure_topics
 from stream_ad.telemetry.c37118.config import build_config

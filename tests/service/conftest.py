@@ -13,8 +13,8 @@ def kafka(kafka_settings):
 @pytest.fixture
 def start(monkeypatch):
     """Starts a worker in a thread, with quick timers. All are stopped after the test."""
-    monkeypatch.setattr("stream_ad.service.detector_loop.TICK_S", 0.25)
-    monkeypatch.setattr("stream_ad.service.desk_loop._POLL_MS", 100)
+    monkeypatch.setattr("stream_ad.service.detector.loop.TICK_S", 0.25)
+    monkeypatch.setattr("stream_ad.service.desk.loop._POLL_MS", 100)
     monkeypatch.setattr("stream_ad.service.watcher._REFRESH_S", 0.3)
     started = []
 

@@ -11,11 +11,12 @@ from prometheus_client.metrics import MetricWrapperBase
 from stream_ad.errors import UserError
 from stream_ad.packing import pack
 from stream_ad.records import Accept, Acknowledge, Shelve
-from stream_ad.service import metrics, wire
-from stream_ad.service.checkpoints import Checkpoints, Manifest
-from stream_ad.service.desk_state import decode_positions
-from stream_ad.service.fleet import decode_report
+from stream_ad.service import wire
+from stream_ad.service.desk.state import decode_positions
+from stream_ad.service.detector.checkpoints import Checkpoints, Manifest
 from stream_ad.service.kafka import consumer
+from stream_ad.service.monitoring import metrics
+from stream_ad.service.monitoring.fleet import decode_report
 from stream_ad.telemetry.decoder import Decoder
 from tests.service.support import send
 

@@ -17,10 +17,12 @@ from stream_ad.model.rows import RowModel
 from stream_ad.model.settings import TrainSettings
 from stream_ad.packing import pack
 from stream_ad.records import Frame, Layout, Shelve, Verdict
-from stream_ad.service import lane, pulse, wire
+from stream_ad.service import wire
 from stream_ad.service.client import read_queue, send_feedback
-from stream_ad.service.detector_loop import DetectorLoop
+from stream_ad.service.detector import partition
+from stream_ad.service.detector.loop import DetectorLoop
 from stream_ad.service.kafka import admin, producer
+from stream_ad.service.monitoring import health
 from stream_ad.settings import Span
 from stream_ad.telemetry.messages import encode_frame
 from tests.service.support import (
@@ -61,8 +63,8 @@ def revisions_count_up(kafka):
 def test_crashes_at_random_points_of_staggered_checkpoints_change_no_episode(
     kafka, start, monkeypatch, no_last_checkpoint
 ):
-    monkeypatch.setattr(lane, "PART_BYTES", 1)
-    monkeypatch.setattr(lane, "_SOURCES_AT_ONCE", 1)
+    monkeypatch.setattr(partition, "PART_BYTES", 1)
+    monkeypatch.setattr(partition, "_SOURCES_AT_ONCE", 1)
     fleet = [recording(f"pmu-{n}", seconds=160, trips=(55 + 9 * n, 110), seed=n) for n in range(4)]
     chance, stop = random.Random(0), threading.Event()
 
@@ -234,7 +236,7 @@ def test_a_stalled_loop_fails_the_health_check(kafka, start, monkeypatch):
     running, released = start(kafka).ready(), threading.Event()
     step = Detector.step
     monkeypatch.setattr(Detector, "step", lambda *given, **named: released.wait(60) and step(*given, **named))
-    monkeypatch.setattr(pulse, "STALL_S", 1.5)
+    monkeypatch.setattr(health, "STALL_S", 1.5)
     publish(kafka, recording(seconds=1))
     running.until(lambda: not running.worker.healthy())
     released.set()

@@ -5,9 +5,9 @@ import math
 
 from kafka import KafkaConsumer, TopicPartition
 
-from stream_ad.service.checkpoints import Manifest
+from stream_ad.service.detector.checkpoints import Manifest
+from stream_ad.service.detector.partition import Lane, Tools
 from stream_ad.service.kafka import read_to_end
-from stream_ad.service.lane import Lane, Tools
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from stream_ad.records import DeskStatus, Kind, SourceStatus
-from stream_ad.service import metrics
+from stream_ad.service.monitoring import metrics
 
 _OF_PARTITION = (
     metrics.LAG_RECORDS,

@@ -13,14 +13,15 @@ from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 from stream_ad.errors import UserError
 from stream_ad.records import Episode, Feedback, Item, Verdict
-from stream_ad.service import fleet, gauges, metrics, wire
+from stream_ad.service import wire
 from stream_ad.service.dead_letters import DeadLetters
-from stream_ad.service.desk_state import POSITIONS, DeskState, decode_positions, encode_positions
+from stream_ad.service.desk.state import POSITIONS, DeskState, decode_positions, encode_positions
 from stream_ad.service.internals import commit_transaction
 from stream_ad.service.kafka import consumer, producer
 from stream_ad.service.membership import Membership, group_config
+from stream_ad.service.monitoring import fleet, gauges, metrics
+from stream_ad.service.monitoring.health import Pulse
 from stream_ad.service.outbox import Outbox
-from stream_ad.service.pulse import Pulse
 from stream_ad.service.settings import KafkaSettings, WorkerSettings
 from stream_ad.service.topics import max_message_bytes
 from stream_ad.triage.desk import Desk

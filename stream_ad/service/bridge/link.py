@@ -5,7 +5,7 @@ import ipaddress
 import socket
 from typing import Self
 
-from stream_ad.service.bridge_settings import Endpoint
+from stream_ad.service.bridge.settings import Endpoint
 from stream_ad.telemetry.c37118.framing import Command, Splitter, build_command
 
 POLL_S = 0.2

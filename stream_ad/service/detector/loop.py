@@ -9,16 +9,16 @@ from kafka import OffsetAndMetadata, TopicPartition
 from kafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 
 from stream_ad.records import Episode, Layout, episode_id
-from stream_ad.service import fleet, gauges, metrics
 from stream_ad.service.batches import BATCH_CONFIG, BatchReader, messages_in
-from stream_ad.service.checkpoints import Checkpoints, Manifest
 from stream_ad.service.dead_letters import DeadLetters
-from stream_ad.service.handover import take_over
+from stream_ad.service.detector.checkpoints import Checkpoints, Manifest
+from stream_ad.service.detector.handover import take_over
+from stream_ad.service.detector.partition import Lane, Recipe, Tools
 from stream_ad.service.kafka import consumer, producer
-from stream_ad.service.lane import Lane, Recipe, Tools
 from stream_ad.service.membership import Membership, group_config
+from stream_ad.service.monitoring import fleet, gauges, metrics
+from stream_ad.service.monitoring.health import Pulse
 from stream_ad.service.outbox import Outbox
-from stream_ad.service.pulse import Pulse
 from stream_ad.service.settings import KafkaSettings, WorkerSettings
 from stream_ad.service.topics import max_message_bytes
 from stream_ad.service.watcher import Watcher

@@ -15,10 +15,11 @@ from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.model.bundle import Bundle
 from stream_ad.records import Act, Episode, Layout, Shelve
-from stream_ad.service import metrics, wire
+from stream_ad.service import wire
 from stream_ad.service.batches import Messages
-from stream_ad.service.checkpoints import Checkpoints, Manifest, Part, StoredPart
 from stream_ad.service.dead_letters import DeadLetters
+from stream_ad.service.detector.checkpoints import Checkpoints, Manifest, Part, StoredPart
+from stream_ad.service.monitoring import metrics
 from stream_ad.service.outbox import Outbox
 from stream_ad.telemetry.decoder import Decoder, Reject
 

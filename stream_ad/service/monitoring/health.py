@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from stream_ad.service import metrics
 from stream_ad.service.kafka import Unreachable
+from stream_ad.service.monitoring import metrics
 
 log = logging.getLogger(__name__)
 

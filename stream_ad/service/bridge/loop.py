@@ -11,9 +11,9 @@ from prometheus_client import Counter, Gauge, disable_created_metrics
 
 from stream_ad.errors import UserError
 from stream_ad.records import Frame
-from stream_ad.service.bridge_settings import BridgeSettings, Endpoint
+from stream_ad.service.bridge.link import Link
+from stream_ad.service.bridge.settings import BridgeSettings, Endpoint
 from stream_ad.service.kafka import Unreachable
-from stream_ad.service.pmu_link import Link
 from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.telemetry.c37118.config import Config

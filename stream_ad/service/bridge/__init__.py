@@ -1,0 +1,1 @@
+"""From a PMU or a concentrator into Kafka."""

@@ -1,0 +1,1 @@
+"""The desk stage on Kafka: its election, its transactions and its state."""

@@ -1,0 +1,1 @@
+"""The detector stage on Kafka: its loop, its partitions and their checkpoints."""

@@ -1,0 +1,1 @@
+"""What the service knows about itself: health, metrics and the reports between workers."""
