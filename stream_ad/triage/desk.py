@@ -8,22 +8,22 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stream_ad.packing import pack, unpack
+from stream_ad.packing import StoredFormat
 from stream_ad.records import Accept, Acknowledge, DeskStatus, Episode, Feedback, Item, Kind, Shelve, Verdict
 from stream_ad.triage import grouping, items
 from stream_ad.triage.budget import Budget
 from stream_ad.triage.ledger import Group, Ledger, Member
+from stream_ad.triage.migrations import upgrade_episode
 from stream_ad.triage.policy.network import load_policy
 from stream_ad.triage.pool import PREFIX, Pool
 from stream_ad.triage.reviews import Reviewer
-from stream_ad.triage.rows import code
+from stream_ad.triage.serial_table import name_code
 from stream_ad.triage.settings import DeskSettings
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-RIPE_S = 5.0  # an alert for the same moment may still be on its way from another partition
-STALE_S = 86_400.0
+CANDIDATE_WAIT_S = 5.0  # an alert for the same moment may still be on its way from another partition
+STALE_S = 86_400.0  # after a day, nobody remembers what was switched
 SECOND_CHANCES = (8, 64, 512)  # repeats at which a dismissal, which may be wrong, is offered for review
 SELDOM_HARMLESS = ("oscillation", "tampering")
 MOST_RETIRED = 5_000
@@ -35,6 +35,10 @@ class _State(Struct):
     budget: Budget
     serial: int = 0
     turn: int = 0  # spaces cannot be compared, so they take turns
+
+
+_STORED_STATE = StoredFormat("desk", _State)
+_STORED_REVISIONS = StoredFormat("retired", dict[str, int])
 
 
 class Desk:
@@ -52,13 +56,13 @@ class Desk:
         budget.advance(now)
         for message in inbox:
             if isinstance(message, Episode):
-                self._take_episode(message)
+                self._take_episode(upgrade_episode(message))
             elif isinstance(message, Shelve):
                 self._shelve(message)
             else:
                 self._take_feedback(message)
         if self._pool and (allowed := budget.allowed(self._settings.budget)):
-            self._review(allowed, budget.now - RIPE_S, now)
+            self._review(allowed, budget.now - CANDIDATE_WAIT_S, now)
         return self._revisions()
 
     def flush(self, now: float) -> list[Item]:
@@ -87,16 +91,16 @@ class Desk:
     def snapshot(self) -> dict[str, bytes]:
         """A part that has not changed is the same object as last time; one that is gone has no key."""
         self._state.serial = self._ledger.serial
-        own = {"desk": pack("desk", FORMAT, self._state), "retired": self._retired}
+        own = {"desk": _STORED_STATE.pack(self._state), "retired": self._retired}
         return self._pool.parts | self._ledger.snapshot() | own
 
     def restore(self, parts: Mapping[str, bytes]) -> None:
-        self._state = unpack("desk", FORMAT, parts["desk"], _State) if parts else _State(Budget())
-        self._retired = parts.get("retired") or pack("retired", FORMAT, {})
-        self._last_revisions = unpack("retired", FORMAT, self._retired, dict[str, int])
+        self._state = _STORED_STATE.unpack(parts["desk"]) if parts else _State(Budget())
+        self._retired = parts.get("retired") or _STORED_REVISIONS.pack({})
+        self._last_revisions = _STORED_REVISIONS.unpack(self._retired)
         self._ledger = Ledger(self._state.serial, parts)
         candidates = [part for key, part in parts.items() if key.startswith(PREFIX)]
-        self._pool = Pool(self._settings.pool, self._ledger.memory, candidates)
+        self._pool = Pool(self._settings.pool, self._ledger.judged_items, candidates)
         self._reviewer = Reviewer(self._policy, self._pool, self._ledger, self.counts)
 
     def _take_episode(self, episode: Episode) -> None:
@@ -109,19 +113,19 @@ class Desk:
         member = Member.of(episode)
         if known:
             if known.episode.priority == "review" or (
-                known.held and episode.revision > known.episode.revision
+                known.demoted and episode.revision > known.episode.revision
             ):
                 self._withdraw(episode.id)
-            if known.episode.priority == "review" and not known.held:
+            if known.episode.priority == "review" and not known.demoted:
                 group = ledger.groups[known.group]
                 group.priority, group.raised = "alert", episode.raised
             elif episode.revision < known.episode.revision or member.checksum == known.checksum:
                 return
             member.serial, member.group = known.serial, known.group
-            member.held, member.founder = known.held, known.founder
+            member.demoted, member.first_of_event = known.demoted, known.first_of_event
             member.kinds = list(dict.fromkeys(known.kinds + member.kinds))
         self.counts["demoted"] += grouping.place(ledger, member)
-        if member.held and episode.state == "closed":
+        if member.demoted and episode.state == "closed":
             repeats = ledger.groups[member.group].repeats
             if repeats in SECOND_CHANCES or (repeats == 1 and episode.kind in SELDOM_HARMLESS):
                 self._offer(episode)
@@ -141,7 +145,7 @@ class Desk:
 
     def _shelve(self, shelve: Shelve) -> None:
         if shelve.seconds or shelve.rows:
-            self._pool.drop_where(lambda rows: rows["source"] == code(shelve.source))
+            self._pool.drop_where(lambda rows: rows["source"] == name_code(shelve.source))
 
     def _take_feedback(self, feedback: Verdict | Acknowledge | Accept) -> None:
         group = self._ledger.items.get(feedback.id)
@@ -169,20 +173,20 @@ class Desk:
         members, label = items.leading(self._ledger.members_of(group)), None
         # A flood mixes unrelated events, so its verdict says nothing about any one pattern.
         if verdict.verdict in ("anomaly", "normal") and members and not group.flood:
-            label = members[0].sketch if len(members[0].sketch.vector) else None
+            label = members[0].embedding if len(members[0].embedding.vector) else None
         self._ledger.judge(group, verdict.verdict, label)
         grouping.release(self._ledger, group)
 
     def _review(self, allowed: int, arrived_by: float, now: float) -> None:
         state, pool, reviews = self._state, self._pool, list[Group]()
         while len(reviews) < allowed:
-            ripe = sorted(
+            ready = sorted(
                 space for space, rows in pool.spaces.items() if rows.all["arrived"][0] <= arrived_by
             )
-            if not ripe:
+            if not ready:
                 break
-            share = min(math.ceil(allowed / len(ripe)), allowed - len(reviews))
-            picked = self._reviewer.pick(ripe[state.turn % len(ripe)], share, arrived_by)
+            share = min(math.ceil(allowed / len(ready)), allowed - len(reviews))
+            picked = self._reviewer.pick(ready[state.turn % len(ready)], share, arrived_by)
             state.turn += bool(picked)
             reviews += picked
         if self._event_time:
@@ -222,7 +226,7 @@ class Desk:
         # Should an episode bring a forgotten item back, its revisions must still count up.
         retired = self._last_revisions | {group.id: group.revision for group in groups}
         self._last_revisions = dict(list(retired.items())[-MOST_RETIRED:])
-        self._retired = pack("retired", FORMAT, self._last_revisions)
+        self._retired = _STORED_REVISIONS.pack(self._last_revisions)
         self.counts["forgotten"] += len(groups)
         self._ledger.forget(groups)
         return closed

@@ -5,25 +5,25 @@ import msgspec
 from msgspec.structs import replace
 
 from stream_ad.records import Item
-from stream_ad.triage.ledger import Exhibit, Group, Ledger, Member
+from stream_ad.triage.ledger import Evidence, Group, Ledger, Member
 
 MOST_BYTES = 900_000  # Kafka's default limit is 1 MB
 MOST_CHANNELS = 24
 MOST_SUMMARY = 1_000
-EXHIBITS = 3
+EPISODES_WITH_EVIDENCE = 3
 
 
 def leading(members: list[Member]) -> list[Member]:
     """Most responsible first; of equals, the earliest."""
-    return sorted(members, key=lambda it: (-it.sketch.score, it.episode.start, it.episode.id))
+    return sorted(members, key=lambda it: (-it.embedding.score, it.episode.start, it.episode.id))
 
 
 def revise(ledger: Ledger, group: Group, forgotten: bool = False) -> Item | None:
     """The item's next revision, unless it would say the same as the last."""
-    members = [Member.of(group.remains)] if group.remains else leading(ledger.members_of(group))
-    for member in members[EXHIBITS:]:
-        if member.exhibit:
-            member.exhibit = b""
+    members = [Member.of(group.last_episode)] if group.last_episode else leading(ledger.members_of(group))
+    for member in members[EPISODES_WITH_EVIDENCE:]:
+        if member.evidence:
+            member.evidence = b""
             ledger.put(member)
     item = _describe(group, members)
     if forgotten:
@@ -51,15 +51,15 @@ def _describe(group: Group, members: list[Member]) -> Item:
         ),
         members[0],
     )
-    exhibits = [
-        msgspec.msgpack.decode(member.exhibit, type=Exhibit)
-        for member in members[:EXHIBITS]
-        if member.exhibit
-    ] or [Exhibit()]
+    shown = [
+        msgspec.msgpack.decode(member.evidence, type=Evidence)
+        for member in members[:EPISODES_WITH_EVIDENCE]
+        if member.evidence
+    ] or [Evidence()]
     sources = list(dict.fromkeys(episode.source for episode in episodes))
     channels = dict.fromkeys(channel for episode in episodes[:MOST_CHANNELS] for channel in episode.channels)
-    traces = {(trace.source, trace.channel): trace for trace in exhibits[0].evidence}
-    for trace in (exhibit.evidence[0] for exhibit in exhibits[1:] if exhibit.evidence):
+    traces = {(trace.source, trace.channel): trace for trace in shown[0].evidence}
+    for trace in (other.evidence[0] for other in shown[1:] if other.evidence):
         traces.setdefault((trace.source, trace.channel), trace)
     return Item(
         id=group.id,
@@ -70,7 +70,7 @@ def _describe(group: Group, members: list[Member]) -> Item:
         merged_into=group.merged_into,
         priority=group.priority,
         kind=headline.episode.kind,
-        state="open" if any(it.state == "open" for it in episodes) and not group.remains else "closed",
+        state="open" if any(it.state == "open" for it in episodes) and not group.last_episode else "closed",
         start=min(episode.start for episode in episodes),
         raised=min(episode.raised for episode in episodes) if group.raised is None else group.raised,
         end=max(episode.end for episode in episodes),
@@ -80,7 +80,7 @@ def _describe(group: Group, members: list[Member]) -> Item:
         frequency_hz=headline.episode.frequency_hz,
         summary=_summary(group, headline, members, len(sources)),
         evidence=list(traces.values()),
-        scores=exhibits[0].scores,
+        scores=shown[0].scores,
         model=episodes[0].model,
         verdict=group.verdict,
         verdict_by=group.verdict_by,
@@ -104,7 +104,9 @@ def _summary(group: Group, headline: Member, members: list[Member], sources: int
     newest = sorted(members, key=lambda member: (member.episode.start, member.episode.id))[-100:]
     for member in [headline, *reversed(newest)]:
         kind = member.episode.kind
-        sorts.setdefault(member.cause if kind == "data-quality" else kind, member.episode.summary.rstrip("."))
+        sorts.setdefault(
+            member.episode.cause if kind == "data-quality" else kind, member.episode.summary.rstrip(".")
+        )
     return f"{'; '.join(list(sorts.values())[:3])[:MOST_SUMMARY]} ({extent})."
 
 

@@ -1,7 +1,6 @@
 """What the desk remembers of its items and their episodes, within fixed limits."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping
 
 import crc32c
@@ -10,12 +9,13 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stream_ad.packing import pack, unpack
+from stream_ad.packing import StoredFormat
 from stream_ad.records import Episode, Flags, Judgement, Kind, Priority, ScoreTrace, Trace
-from stream_ad.triage.policy.memory import Memory, Sketch
-from stream_ad.triage.rows import Rows, code
+from stream_ad.triage import migrations
+from stream_ad.triage.policy.memory import Embedding, JudgedItems
+from stream_ad.triage.serial_table import SerialTable, name_code
 
-FORMAT = 1
+# These bound a desk's memory and the time that a new desk takes to read its state.
 MOST_UNJUDGED = 5_000
 MOST_JUDGED = 1_000
 MOST_BYTES = 128 << 20
@@ -32,13 +32,13 @@ INDEX = [
     ("frequency_hz", np.float64),
     ("alert", np.bool_),
     ("quality", np.bool_),
-    ("held", np.bool_),
-    ("founder", np.bool_),
+    ("demoted", np.bool_),
+    ("first_of_event", np.bool_),
     ("labelled", np.bool_),
 ]
 
 
-class Exhibit(Struct):
+class Evidence(Struct):
     evidence: list[Trace] = []
     scores: ScoreTrace | None = None
 
@@ -47,33 +47,28 @@ class Member(Struct, kw_only=True):
     """An episode, and where the desk has put it."""
 
     episode: Episode  # without its evidence and its vector
-    exhibit: bytes  # packed, as it is most of the size; empty where no item would show it
-    sketch: Sketch
+    evidence: bytes  # packed, as it is most of the size; empty where no item would show it
+    embedding: Embedding
     step_s: float  # between its source's windows
     checksum: int  # of the episode as it came
     kinds: list[Kind]  # of all its revisions
     serial: int = 0
     group: int = 0
-    held: bool = False  # a demoted repeat of its group, and no part of the item
-    founder: bool = False  # the first that was seen of its event
+    demoted: bool = False  # a demoted repeat of its group, and no part of the item
+    first_of_event: bool = False  # the first that was seen of its event
 
     @classmethod
     def of(cls, episode: Episode) -> "Member":
-        exhibit = msgspec.msgpack.encode(Exhibit(episode.evidence, episode.scores))
+        evidence = msgspec.msgpack.encode(Evidence(episode.evidence, episode.scores))
         times = episode.scores.times if episode.scores else []
         return cls(
             episode=replace(episode, evidence=[], scores=None, vector=[]),
-            exhibit=exhibit,
-            sketch=Sketch.of(episode),
+            evidence=evidence,
+            embedding=Embedding.of(episode),
             step_s=float(np.median(np.diff(times[:8]))) if len(times) > 1 else 0.0,
             checksum=crc32c.crc32c(msgspec.msgpack.encode(episode)),
             kinds=[episode.kind],
         )
-
-    @property
-    def cause(self) -> str:
-        """The summary without its source, its figures and their units."""
-        return re.sub(r"(?<!\w)\d\S* ?\S*", "", self.episode.summary.removeprefix(self.episode.source))
 
     @property
     def end(self) -> float:
@@ -90,10 +85,10 @@ class Group(Struct, kw_only=True):
     reason: str
     flood: bool = False
     raised: float | None = None  # of a review
-    echoes: tuple[float, float] = (math.inf, -math.inf)  # the span of a review and its near-copies
+    reviewed_span: tuple[float, float] = (math.inf, -math.inf)  # the span of a review and its near-copies
     similar: list[str] = []
     merged_into: str | None = None
-    remains: Episode | None = None  # what an item still shows once its episodes have left
+    last_episode: Episode | None = None  # what an item still shows once its episodes have left
     revision: int = 0
     kind: Kind = "unexplained"  # as last sent
     counted_as: Priority | None = None
@@ -102,7 +97,7 @@ class Group(Struct, kw_only=True):
     verdict_by: str = ""
     note: str = ""
     judged: int = 0  # when, as a serial
-    label: Sketch | None = None
+    label: Embedding | None = None
     repeats: int = 0
     acknowledged_by: str | None = None
     accepted: bool = False
@@ -111,6 +106,10 @@ class Group(Struct, kw_only=True):
     def handled(self) -> bool:
         """Nobody will look at it again, so a new event must not hide in it."""
         return self.verdict is not None or self.accepted or self.acknowledged_by is not None
+
+
+_STORED_GROUP = StoredFormat("item", Group, [migrations.group_1])
+_STORED_MEMBER = StoredFormat("episode", Member, [migrations.member_1])
 
 
 class Ledger:
@@ -123,23 +122,17 @@ class Ledger:
         self.members: dict[int, Member] = {}
         self.episodes: dict[str, Member] = {}
         self.changed: dict[int, Group] = {}  # since the desk last sent revisions
-        self._index = Rows(INDEX)
+        self._index = SerialTable(INDEX)
         self._judged: dict[int, Group] = {}
-        self._memories: dict[str, Memory] = {}
+        self._judged_by_space: dict[str, JudgedItems] = {}
         self._parts = {key: part for key, part in parts.items() if key.startswith(("item/", "episode/"))}
         self._unsaved: dict[str, Group | Member] = {}
-        groups = [
-            unpack("item", FORMAT, part, Group) for key, part in parts.items() if key.startswith("item/")
-        ]
+        groups = [_STORED_GROUP.unpack(part) for key, part in parts.items() if key.startswith("item/")]
         for group in sorted(groups, key=lambda group: group.judged):
             self.groups[group.serial] = self.items[group.id] = group
             if group.verdict:
                 self._judged[group.serial] = group
-        members = [
-            unpack("episode", FORMAT, part, Member)
-            for key, part in parts.items()
-            if key.startswith("episode/")
-        ]
+        members = [_STORED_MEMBER.unpack(part) for key, part in parts.items() if key.startswith("episode/")]
         for member in sorted(members, key=lambda member: member.serial):
             self.put(member)
         self._unsaved.clear()
@@ -159,8 +152,8 @@ class Ledger:
     def where(self, wanted: Flags, most: int | None = None) -> list[Member]:
         return [self.members[serial] for serial in self.index["serial"][wanted][:most].tolist()]
 
-    def members_of(self, group: Group, held: bool = False) -> list[Member]:
-        return self.where((self.index["group"] == group.serial) & (self.index["held"] == held))
+    def members_of(self, group: Group, demoted: bool = False) -> list[Member]:
+        return self.where((self.index["group"] == group.serial) & (self.index["demoted"] == demoted))
 
     def size(self, group: Group) -> int:
         return int(np.count_nonzero(self.index["group"] == group.serial))
@@ -172,18 +165,18 @@ class Ledger:
             member
         )
         quality = episode.kind == "data-quality"
-        names = (member.group, code(episode.source), code(member.cause) if quality else 0)
+        names = (member.group, name_code(episode.source), name_code(episode.cause) if quality else 0)
         figures = (
-            MEMBER_BYTES + len(member.exhibit),
+            MEMBER_BYTES + len(member.evidence),
             episode.start,
             member.end,
             episode.frequency_hz or math.nan,
         )
-        flags = (episode.priority == "alert", quality, member.held, member.founder)
+        flags = (episode.priority == "alert", quality, member.demoted, member.first_of_event)
         labelled = self.groups[member.group].label is not None
         self._index.put((member.serial, *names, *figures, *flags, labelled))
 
-    def found(self, item_id: str, priority: Priority, reason: str) -> Group:
+    def add_group(self, item_id: str, priority: Priority, reason: str) -> Group:
         serial = self.next_serial()
         group = Group(id=item_id, serial=serial, touched=serial, priority=priority, reason=reason)
         self.groups[serial] = self.items[item_id] = group
@@ -193,27 +186,27 @@ class Ledger:
         group.touched = self.next_serial()
         self.changed[group.serial] = self._unsaved[f"item/{group.id}"] = group
 
-    def judge(self, group: Group, verdict: Judgement | None, label: Sketch | None) -> None:
+    def judge(self, group: Group, verdict: Judgement | None, label: Embedding | None) -> None:
         group.verdict, group.label, group.judged = verdict, label, self.next_serial()
         self._judged.pop(group.serial, None)
         if verdict:
             self._judged[group.serial] = group
         self.index["labelled"][self.index["group"] == group.serial] = label is not None
-        self._memories.clear()
+        self._judged_by_space.clear()
 
-    def memory(self, space: str) -> Memory:
-        if space not in self._memories:
+    def judged_items(self, space: str, width: int) -> JudgedItems:
+        if space not in self._judged_by_space:
             judged = (
                 (group.id, group.label, group.verdict == "anomaly")
                 for group in self._judged.values()
                 if group.label and group.label.space == space
             )
-            memory = Memory(int(space.rpartition("/")[2]), judged)
-            self._memories = dict([*self._memories.items(), (space, memory)][-8:])
-        return self._memories[space]
+            memory = JudgedItems(width, judged)
+            self._judged_by_space = dict([*self._judged_by_space.items(), (space, memory)][-8:])
+        return self._judged_by_space[space]
 
     def open_groups(self) -> set[int]:
-        return set(self.index["group"][np.isinf(self.index["end"]) & ~self.index["held"]].tolist())
+        return set(self.index["group"][np.isinf(self.index["end"]) & ~self.index["demoted"]].tolist())
 
     def surplus(self) -> list[Group]:
         """The groups to forget: closed before open, unjudged before judged, the longest untouched first."""
@@ -245,7 +238,7 @@ class Ledger:
             del self.groups[group.serial], self.items[group.id]
             self._unsave(f"item/{group.id}")
             if self._judged.pop(group.serial, None):
-                self._memories.clear()
+                self._judged_by_space.clear()
         self.drop(np.isin(self.index["group"], serials))
 
     def drop(self, unwanted: Flags) -> None:
@@ -260,6 +253,8 @@ class Ledger:
 
     def snapshot(self) -> dict[str, bytes]:
         for key, state in self._unsaved.items():
-            self._parts[key] = pack(key.partition("/")[0], FORMAT, state)
+            self._parts[key] = (
+                _STORED_GROUP.pack(state) if isinstance(state, Group) else _STORED_MEMBER.pack(state)
+            )
         self._unsaved.clear()
         return self._parts

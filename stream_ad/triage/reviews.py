@@ -5,15 +5,17 @@ from collections import Counter
 import numpy as np
 
 from stream_ad.records import Flags
-from stream_ad.triage import grouping, kinship
+from stream_ad.triage import grouping, relations
 from stream_ad.triage.ledger import Group, Ledger, Member
 from stream_ad.triage.policy.network import Policy
 from stream_ad.triage.policy.ranking import rank
 from stream_ad.triage.pool import Pool
 
-COMPANION_LIFT = 2.0
-COMPANION_SHARE = 0.5
-MOST_COMPANIONS = 200
+COMPANION_OVER_CUT = 2.0  # a fifth of all windows pass the cut, but noise seldom doubles it
+COMPANION_SHARE = 0.5  # of the reviewed candidate's severity
+MOST_COMPANIONS = 200  # keeps a review's cost level in a fleet of thousands
+CHANCE_SPANS = 40  # spans beside the moment, over which chance coincidences are counted
+CHANCE_SIGMAS = 4  # of a Poisson count
 
 
 class Reviewer:
@@ -23,12 +25,12 @@ class Reviewer:
     def pick(self, space: str, wanted: int, arrived_by: float) -> list[Group]:
         """Up to `wanted` reviews from one ranking. Whatever it looks at leaves the pool."""
         rows = self._pool.spaces[space].all
-        ripe = rows["arrived"] <= arrived_by
-        order = np.flatnonzero(ripe)  # a prefix, as the clock never runs backwards
+        ready = rows["arrived"] <= arrived_by
+        order = np.flatnonzero(ready)  # a prefix, as the clock never runs backwards
         vectors, scores = rows["vector"][: len(order)], rows["score"][: len(order)]
         policy = self._policy if len(order) > wanted else None
         gone, reviews = np.zeros(len(rows), bool), list[Group]()
-        for row in rank(policy, vectors, scores, self._ledger.memory(space)):
+        for row in rank(policy, vectors, scores, self._ledger.judged_items(space, vectors.shape[1])):
             if gone[row]:
                 continue
             gone[row] = True
@@ -43,13 +45,13 @@ class Reviewer:
     def _is_news(self, member: Member) -> bool:
         ledger, start = self._ledger, member.episode.start
         if known := ledger.episodes.get(member.episode.id):
-            return known.held and known.episode.priority == "alert"  # a demoted alert's second chance
-        if kinship.is_covered(ledger.index, member):
+            return known.demoted and known.episode.priority == "alert"  # a demoted alert's second chance
+        if relations.is_covered(ledger.index, member):
             self._counts["covered"] += 1
-        elif original := kinship.dismissed_original(ledger, member):
-            self._counts["demoted"] += grouping.hold(ledger, member, original)
-        elif review := kinship.echoed_review(ledger, member):
-            review.echoes = (min(review.echoes[0], start), max(review.echoes[1], start))
+        elif original := relations.dismissed_original(ledger, member):
+            self._counts["demoted"] += grouping.demote(ledger, member, original)
+        elif review := relations.continued_review(ledger, member):
+            review.reviewed_span = (min(review.reviewed_span[0], start), max(review.reviewed_span[1], start))
             ledger.touch(review)
             self._counts["covered"] += 1
         else:
@@ -59,16 +61,18 @@ class Reviewer:
     def _open(self, member: Member, rows: np.ndarray, row: int, gone: Flags) -> Group:
         ledger, episode = self._ledger, member.episode
         similar = (
-            ledger.memory(member.sketch.space).similar(member.sketch.vector)
-            if len(member.sketch.vector)
+            ledger.judged_items(member.embedding.space, len(member.embedding.vector)).similar(
+                member.embedding.vector
+            )
+            if len(member.embedding.vector)
             else []
         )
-        held = ledger.episodes.get(episode.id)
-        reason = self._reason(similar, float((rows["score"] > rows["score"][row]).mean()), held)
-        group = ledger.found(grouping.free_id(ledger, member), "review", reason)
-        group.similar, group.echoes = similar, (episode.start, episode.end)
+        demoted = ledger.episodes.get(episode.id)
+        reason = self._reason(similar, float((rows["score"] > rows["score"][row]).mean()), demoted)
+        group = ledger.add_group(grouping.free_id(ledger, member), "review", reason)
+        group.similar, group.reviewed_span = similar, (episode.start, episode.end)
         group.raised = float(rows["raised"][rows["source"] == rows["source"][row]].max())
-        member.serial = held.serial if held else 0
+        member.serial = demoted.serial if demoted else 0
         for joiner in [member, *self._companions(member, rows, row, gone)]:
             joiner.group = group.serial
             ledger.put(joiner)
@@ -77,16 +81,19 @@ class Reviewer:
 
     def _companions(self, member: Member, rows: np.ndarray, row: int, gone: Flags) -> list[Member]:
         """The same event as other sources saw it."""
-        if not kinship.is_series(member):
+        if not member.episode.clocked:
             return []
-        apart_s, together_s = np.abs(rows["start"] - member.episode.start), kinship.together_s(member)
-        strong = (rows["lift"] >= COMPANION_LIFT) & (
+        apart_s, together_s = np.abs(rows["start"] - member.episode.start), relations.together_s(member)
+        strong = (rows["over_cut"] >= COMPANION_OVER_CUT) & (
             rows["score"] >= rows["score"][row] + np.log(COMPANION_SHARE)
         )
         with_it = strong & (apart_s <= together_s) & ~gone
         # In a fleet some noise always coincides, so there must be more of them than chance would give.
-        by_chance = np.count_nonzero(strong & (apart_s > together_s) & (apart_s <= 41 * together_s)) / 40
-        if np.count_nonzero(with_it) <= by_chance + 4 * by_chance**0.5:
+        by_chance = (
+            np.count_nonzero(strong & (apart_s > together_s) & (apart_s <= (CHANCE_SPANS + 1) * together_s))
+            / CHANCE_SPANS
+        )
+        if np.count_nonzero(with_it) <= by_chance + CHANCE_SIGMAS * by_chance**0.5:
             return []
         found = np.flatnonzero(with_it)
         found = found[np.argsort(-rows["score"][found], kind="stable")[:MOST_COMPANIONS]]
@@ -94,9 +101,9 @@ class Reviewer:
         episodes = map(self._pool.episode, rows["serial"][found])
         return [Member.of(episode) for episode in episodes if episode.id not in self._ledger.episodes]
 
-    def _reason(self, similar: list[str], outscored: float, held: Member | None) -> str:
-        if held:
-            original = self._ledger.groups[held.group]
+    def _reason(self, similar: list[str], outscored: float, demoted: Member | None) -> str:
+        if demoted:
+            original = self._ledger.groups[demoted.group]
             return f"Repeat {original.repeats} of item {original.id}, whose dismissal may be wrong."
         if similar and self._ledger.items[similar[0]].verdict == "anomaly":
             return f"It resembles item {similar[0]}, which was judged an anomaly."

@@ -43,6 +43,7 @@ def candidate(source, start, **fields):
 
 def loss(source, start, seconds=12.0, **fields):
     usual = {"kind": "data-quality", "summary": f"{source}: no records for {seconds:g} s.", "severity": 1.0}
+    usual |= {"cause": "gap", "condition": True}
     bare = {"space": "", "vector": [], "evidence": [], "scores": None, "channels": []}
     return alert(source, start, seconds, **{"id": episode_id(source, start, "gap")} | usual | bare | fields)
 

@@ -66,7 +66,7 @@ def test_unrelated_events_stay_apart():
     queue = Queue()
     queue.each([ringing(alert("a", 100, 60), 0.4), ringing(alert("b", 110, 60), 1.2), alert("c", 120)])
     queue.each([ringing(alert("d", 1000, 60), 0.4), loss("c", 120)])
-    queue.each([alert("e", 2000, space="rows:x"), alert("f", 2000, space="rows:x")])
+    queue.each([alert("e", 2000, clocked=False), alert("f", 2000, clocked=False)])
     assert len(queue.items) == 7
 
 
@@ -108,7 +108,7 @@ def test_alerts_past_ten_in_ten_minutes_gather_in_one_item():
 def test_recurring_loss_is_one_item_that_names_each_trouble():
     queue = Queue()
     queue.each(loss("a", 1000 * n, 10 + n) for n in range(20))
-    queue.send(loss("a", 20_000, summary="a: the channel f2 appeared."))
+    queue.send(loss("a", 20_000, summary="a: the channel f2 appeared.", cause="layout"))
     [item] = queue.items
     assert len(item.episodes) == 21 and "f2 appeared" in item.summary
     queue.send(loss("a", 90_000))
@@ -126,7 +126,7 @@ def test_a_dismissed_loss_takes_its_repeats_but_no_other_trouble():
     queue = Queue()
     [item] = queue.send(loss("a", 100))
     queue.each([Verdict(id=item.id, verdict="normal"), loss("a", 200, 15), loss("b", 200)])
-    queue.send(loss("a", 300, summary="a: freq is frozen."))
+    queue.send(loss("a", 300, summary="a: freq is frozen.", cause="frozen"))
     assert [len(item.episodes) for item in queue.items] == [2, 1, 1]
 
 

@@ -12,7 +12,7 @@ SIMILAR = 0.4  # shown to the analyst; in the units of `difference`
 MOST_SIMILAR = 3
 
 
-class Sketch(Struct, frozen=True):
+class Embedding(Struct, frozen=True):
     """An episode's place in its space."""
 
     space: str
@@ -20,7 +20,7 @@ class Sketch(Struct, frozen=True):
     score: float
 
     @classmethod
-    def of(cls, episode: Episode) -> "Sketch":
+    def of(cls, episode: Episode) -> "Embedding":
         vector = np.array(episode.vector)
         vector[~(np.abs(vector) < 1e9)] = 0
         score = float(np.log(min(episode.severity, 1e9))) if episode.severity > 1e-9 else -20.0
@@ -34,20 +34,20 @@ def difference(vectors: Singles, vector: Singles) -> Singles:
     return shares
 
 
-class Memory:
+class JudgedItems:
     """The judged items of one space, oldest verdict first."""
 
-    def __init__(self, width: int, judged: Iterable[tuple[str, Sketch, bool]] = ()) -> None:
+    def __init__(self, width: int, judged: Iterable[tuple[str, Embedding, bool]] = ()) -> None:
         self._width, self._judged = width, list(judged)
 
     @cached_property
     def vectors(self) -> Singles:
-        vectors = np.array([sketch.vector for _, sketch, _ in self._judged], np.float32)
+        vectors = np.array([embedding.vector for _, embedding, _ in self._judged], np.float32)
         return vectors.reshape(len(self._judged), self._width)
 
     @cached_property
     def scores(self) -> Singles:
-        return np.array([sketch.score for _, sketch, _ in self._judged], np.float32)
+        return np.array([embedding.score for _, embedding, _ in self._judged], np.float32)
 
     @cached_property
     def anomalous(self) -> Flags:

@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_ad.records import Ints, Singles
 from stream_ad.triage.policy.features import TINY, ScoredRows, evenly, squared_distances
-from stream_ad.triage.policy.memory import Memory
+from stream_ad.triage.policy.memory import JudgedItems
 from stream_ad.triage.policy.network import FEATURES, Policy
 
 # These sizes keep a decision under 20 ms with a pool of 10,000.
@@ -20,7 +20,7 @@ def _spread(vectors: Singles) -> Singles:
     return np.where(spread > TINY, spread, np.float32(1))
 
 
-def screens(vectors: Singles, scores: Singles, memory: Memory) -> list[Singles]:
+def screens(vectors: Singles, scores: Singles, memory: JudgedItems) -> list[Singles]:
     """Cheap guesses at what a policy may want: a high score, the unexplained, and likeness to anomalies."""
     centre, spread = vectors[evenly(len(vectors), BACKGROUND)].mean(0), _spread(vectors)
     anomalies = memory.vectors[memory.anomalous][-RECENT:]
@@ -33,7 +33,7 @@ def screens(vectors: Singles, scores: Singles, memory: Memory) -> list[Singles]:
     return [scores, unexplained, *([unexplained / (to_anomalies + TINY)] if len(anomalies) else [])]
 
 
-def _consulted(vectors: Singles, memory: Memory, spread: Singles) -> Ints:
+def _consulted(vectors: Singles, memory: JudgedItems, spread: Singles) -> Ints:
     """The newest verdicts, then those that are nearest to the most candidates."""
     count = len(memory.anomalous)
     if count <= CONSULTED:
@@ -46,7 +46,7 @@ def _consulted(vectors: Singles, memory: Memory, spread: Singles) -> Ints:
     return np.sort(np.argsort(votes, kind="stable")[-CONSULTED:])
 
 
-def rank(policy: Policy | None, vectors: Singles, scores: Singles, memory: Memory) -> Ints:
+def rank(policy: Policy | None, vectors: Singles, scores: Singles, memory: JudgedItems) -> Ints:
     """The most promising rows of a pool, best first. With no policy, the top scores."""
     if policy is None or not vectors.shape[1]:
         return np.argsort(-scores, kind="stable")[:PER_SCREEN]

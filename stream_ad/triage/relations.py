@@ -5,14 +5,14 @@ import numpy as np
 from stream_ad.records import Flags
 from stream_ad.triage.ledger import Group, Ledger, Member
 from stream_ad.triage.policy.memory import difference
-from stream_ad.triage.rows import code
+from stream_ad.triage.serial_table import name_code
 
 TOGETHER_S = 2.5  # a disturbance crosses a continent in about two seconds
 FOLLOW_S = 10.0
 RINGING_S = 60.0  # an oscillation may sink below the limit and come back
 RECUR_S = 3600.0
 AFTERMATH_S = 30.0
-ECHO_S = 600.0
+REVIEW_PAUSE_S = 600.0
 ALIKE = {"alert": 0.35, "review": 0.2}  # candidates lie close to the noise, and so to each other
 LARGER = 2.0
 LONGER = 3.0
@@ -22,13 +22,8 @@ def together_s(member: Member) -> float:
     return max(TOGETHER_S, 1.5 * member.step_s)
 
 
-def is_series(member: Member) -> bool:
-    """Independent rows of different sources share no clock."""
-    return not member.episode.space.startswith("rows")
-
-
 def _own(index: np.ndarray, member: Member) -> Flags:
-    own: Flags = index["source"] == code(member.episode.source)
+    own: Flags = index["source"] == name_code(member.episode.source)
     return own
 
 
@@ -55,7 +50,7 @@ def family(index: np.ndarray, member: Member) -> Flags:
 
 def same_event(index: np.ndarray, member: Member) -> Flags:
     at_once = np.abs(index["start"] - member.episode.start) <= together_s(member)
-    same: Flags = (at_once | _in_tune(index, member, 0)) & (is_series(member) | _own(index, member))
+    same: Flags = (at_once | _in_tune(index, member, 0)) & (member.episode.clocked | _own(index, member))
     return same
 
 
@@ -71,18 +66,18 @@ def sequel(index: np.ndarray, member: Member) -> Flags:
 def outgrows(member: Member, group: Group) -> bool:
     """Whether a member is much larger than the item was when it was dismissed."""
     return group.verdict == "normal" and bool(
-        group.label and member.sketch.score > group.label.score + np.log(LARGER)
+        group.label and member.embedding.score > group.label.score + np.log(LARGER)
     )
 
 
 def _looks_like(member: Member, other: Member) -> bool:
     episode, known = member.episode, other.episode
     return (
-        member.sketch.space == other.sketch.space
-        and len(member.sketch.vector) > 0
+        member.embedding.space == other.embedding.space
+        and len(member.embedding.vector) > 0
         and set(episode.channels[:1]) <= set(known.channels)
         and episode.severity <= LARGER * known.severity
-        and bool(difference(other.sketch.vector, member.sketch.vector) <= ALIKE[episode.priority])
+        and bool(difference(other.embedding.vector, member.embedding.vector) <= ALIKE[episode.priority])
     )
 
 
@@ -102,12 +97,12 @@ def dismissed_original(ledger: Ledger, member: Member) -> Group | None:
     index = ledger.index
     judged = [
         other
-        for other in ledger.where(_own(index, member) & index["labelled"] & ~index["held"])
-        if other.sketch.space == member.sketch.space
+        for other in ledger.where(_own(index, member) & index["labelled"] & ~index["demoted"])
+        if other.embedding.space == member.embedding.space
     ]
     if not judged:
         return None
-    differences = difference(np.array([other.sketch.vector for other in judged]), member.sketch.vector)
+    differences = difference(np.array([other.embedding.vector for other in judged]), member.embedding.vector)
     # Of equals, the later one decides.
     for place in np.lexsort((-np.arange(len(judged)), differences))[:8]:
         if _repeats(member, judged[place]):
@@ -126,15 +121,19 @@ def is_covered(index: np.ndarray, member: Member) -> bool:
     early = start <= np.minimum(index["end"], index["start"] + after_s) + margin_s
     # A channel may stay lost for months, which must not blind the rest of its source.
     here = np.where(index["quality"], at_onset | at_end, np.where(index["alert"], during, during & early))
-    elsewhere = np.where(index["alert"], during & early, at_onset) & ~index["quality"] & is_series(member)
-    return bool(np.where(own, here, elsewhere & (index["alert"] | ~index["held"])).any())
+    elsewhere = (
+        np.where(index["alert"], during & early, at_onset) & ~index["quality"] & member.episode.clocked
+    )
+    return bool(np.where(own, here, elsewhere & (index["alert"] | ~index["demoted"])).any())
 
 
-def echoed_review(ledger: Ledger, member: Member) -> Group | None:
+def continued_review(ledger: Ledger, member: Member) -> Group | None:
     """The review of the lasting event of which a candidate is one more stretch."""
     index, start = ledger.index, member.episode.start
-    for other in ledger.where(_own(index, member) & ~index["alert"] & ~index["held"])[-16:]:
+    for other in ledger.where(_own(index, member) & ~index["alert"] & ~index["demoted"])[-16:]:
         group = ledger.groups[other.group]
-        if group.echoes[0] - ECHO_S <= start <= group.echoes[1] + ECHO_S and _looks_like(member, other):
+        if group.reviewed_span[0] - REVIEW_PAUSE_S <= start <= group.reviewed_span[
+            1
+        ] + REVIEW_PAUSE_S and _looks_like(member, other):
             return group
     return None

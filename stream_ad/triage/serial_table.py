@@ -8,12 +8,12 @@ import numpy as np
 from stream_ad.records import Flags
 
 
-def code(text: str) -> int:
+def name_code(text: str) -> int:
     """A name as a number that is the same in every process."""
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
 
 
-class Rows:
+class SerialTable:
     """Rows in the order of their first field, a serial number that only grows."""
 
     def __init__(self, fields: list[Any]) -> None:
