@@ -11,7 +11,7 @@ QUANTITIES = ("freq", "rocof", "v_mag", "v_ang", "i_mag", "i_ang")
 DAY_S = 86400.0
 
 
-class _Noise:
+class Noise:
     """White noise through a filter, at unit variance, continued from one call to the next."""
 
     def __init__(self, poles: Sequence[complex], width: int, random: np.random.Generator) -> None:
@@ -45,8 +45,8 @@ class Grid:
         def between(low: float, high: float, *shape: int) -> Floats:
             return np.exp(random.uniform(np.log(low), np.log(high), shape))
 
-        def walk(width: int, *memories_s: float) -> _Noise:
-            return _Noise([np.exp(-1 / (rate_hz * it)) for it in memories_s], width, random)
+        def walk(width: int, *memories_s: float) -> Noise:
+            return Noise([np.exp(-1 / (rate_hz * it)) for it in memories_s], width, random)
 
         self._frequency, self._frequency_hz = walk(1, 90, 2), between(0.006, 0.02)
         self._voltage, self._voltage_share = walk(1, 200, 1), between(3e-4, 1.5e-3)
@@ -54,7 +54,7 @@ class Grid:
         self._ripple, self._ripple_share = walk(pmus, 1.5), between(3e-5, 1.5e-4, pmus)
         self.modes_hz = between(0.8, 1.25, 3) * [0.27, 0.62, 1.2]
         roots = np.exp(2 * np.pi * self.modes_hz * (1j - between(0.04, 0.12, 3)) / rate_hz)
-        self._modes = [_Noise([root, root.conjugate()], 1, random) for root in roots]
+        self._modes = [Noise([root, root.conjugate()], 1, random) for root in roots]
         self._shapes_deg = random.uniform(-1, 1, (3, pmus)) * between(0.5, 2) * [[0.06], [0.03], [0.012]]
         self._volts = random.choice([66_400.0, 132_800.0, 199_200.0, 288_700.0], pmus) * between(
             0.99, 1.04, pmus
