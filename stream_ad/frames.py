@@ -39,4 +39,5 @@ def joined(frames: Sequence[Frame], layout: Layout) -> Frame:
         np.concatenate([aligned(frame, layout.channels) for frame in frames]),
         np.concatenate(text) if text else None,
         np.concatenate(stats) if len(stats) == len(frames) else None,
+        frames[0].independent,
     )

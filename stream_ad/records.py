@@ -37,6 +37,7 @@ class Frame:
     values: Floats  # (records, channels); NaN where missing
     text: NDArray[np.object_] | None = None  # (records, text channels) of str; "" where missing
     stat: Ints | None = None  # (records,) C37.118 status words
+    independent: bool = False  # its reader knows that the rows are no time series
 
     def __len__(self) -> int:
         return len(self.times)
@@ -49,6 +50,7 @@ class Frame:
             self.values[rows],
             None if self.text is None else self.text[rows],
             None if self.stat is None else self.stat[rows],
+            self.independent,
         )
 
 

@@ -14,6 +14,7 @@ from stream_ad.service.bridge.settings import Endpoint
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.settings import setting
 from stream_ad.telemetry.read_settings import ReadSettings
+from stream_ad.telemetry.role_settings import RoleSettings
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,8 +31,13 @@ class _KafkaIfAny(KafkaSettings):
 @settings_option("settings", ReplaySettings)
 @settings_option("kafka", _KafkaIfAny)
 @settings_option("reading", ReadSettings)
+@settings_option("roles", RoleSettings)
 def replay(
-    files: tuple[Path, ...], settings: ReplaySettings, kafka: KafkaSettings, reading: ReadSettings
+    files: tuple[Path, ...],
+    settings: ReplaySettings,
+    kafka: KafkaSettings,
+    reading: ReadSettings,
+    roles: RoleSettings,
 ) -> None:
     """Send recordings to Kafka, or serve one as a PMU.
 
@@ -45,7 +51,7 @@ def replay(
         )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if settings.serve:
-        Player(files, reading, settings).serve(Endpoint.parse(settings.serve))
+        Player(files, reading, settings, roles).serve(Endpoint.parse(settings.serve))
     else:
         tune_for_kafka()
-        Player(files, reading, settings).publish(kafka)
+        Player(files, reading, settings, roles).publish(kafka)

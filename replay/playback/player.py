@@ -22,6 +22,7 @@ from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.telemetry.files import Chunk, open_recording
 from stream_ad.telemetry.read_settings import ReadSettings
+from stream_ad.telemetry.role_settings import RoleSettings
 
 _KDD99 = Path("kdd99")
 
@@ -56,9 +57,15 @@ class _Progress:
 
 
 class Player:
-    def __init__(self, paths: Sequence[Path], reading: ReadSettings, settings: ReplaySettings) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        reading: ReadSettings,
+        settings: ReplaySettings,
+        roles: RoleSettings | None = None,
+    ) -> None:
         paths = [fetch_kdd99() if path == _KDD99 and not path.is_file() else path for path in paths]
-        self._settings = settings
+        self._settings, self._roles = settings, roles
         if settings.speed:
             self._speed = settings.speed.factor
         elif is_simulated(paths) or reading.rate or open_recording(paths[0], "", reading).reading.time_column:
@@ -66,7 +73,7 @@ class Player:
         else:
             self._speed = math.inf
         # The first chunk is read now, so that a wrong file is reported before any address is tried.
-        chunks = playlist(paths, reading, settings)
+        chunks = playlist(paths, reading, settings, roles)
         self._first = next(chunks)
         self._chunks: Iterator[Chunk] = chain([self._first], chunks)
         self._progress = _Progress()
@@ -85,7 +92,10 @@ class Player:
     def serve(self, endpoint: Endpoint) -> None:
         if self._settings.analyst:
             raise UserError("--analyst answers a queue in Kafka, so it does not go with --serve")
-        with PmuServer(endpoint, self._first.frame, self._settings) as server, suppress(KeyboardInterrupt):
+        with (
+            PmuServer(endpoint, self._first.frame, self._settings, self._roles) as server,
+            suppress(KeyboardInterrupt),
+        ):
             server.wait_for_client()
             self._progress = _Progress()
             self._play(lambda chunk: server.publish(chunk.frame))

@@ -15,6 +15,7 @@ from stream_ad.telemetry.files import Chunk, read_files
 from stream_ad.telemetry.merge import merged
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.recording import join_chunks
+from stream_ad.telemetry.role_settings import RoleSettings
 from stream_ad.telemetry.spill import Parked, Spill
 from stream_ad.telemetry.survey import usual_step_s
 
@@ -89,11 +90,13 @@ def is_simulated(paths: Sequence[Path]) -> bool:
     return list(paths) == [GRID] and not GRID.is_file()
 
 
-def playlist(paths: Sequence[Path], reading: ReadSettings, settings: ReplaySettings) -> Iterator[Chunk]:
+def playlist(
+    paths: Sequence[Path], reading: ReadSettings, settings: ReplaySettings, roles: RoleSettings | None = None
+) -> Iterator[Chunk]:
     random = np.random.default_rng(settings.seed)
 
     def one_pass() -> Iterator[Chunk]:
-        chunks = read_files(paths, reading)
+        chunks = read_files(paths, reading, roles)
         return merged([_shuffled(chunks, random)]) if settings.shuffle else chunks
 
     if is_simulated(paths):

@@ -5,6 +5,7 @@ import struct
 from collections import defaultdict
 
 import numpy as np
+from msgspec.structs import replace
 
 from replay.playback.settings import ReplaySettings
 from stream_ad.errors import UserError
@@ -21,7 +22,9 @@ from stream_ad.telemetry.c37118.config import (
     build_config,
 )
 from stream_ad.telemetry.c37118.data import DataFormat
-from stream_ad.telemetry.roles import Channel, channel_roles, phasor_name
+from stream_ad.telemetry.channel import Channel
+from stream_ad.telemetry.names import describe, phasor_name
+from stream_ad.telemetry.role_settings import RoleSettings
 from stream_ad.telemetry.survey import usual_step_s
 
 _TIME_BASE = 1_000_000
@@ -55,9 +58,13 @@ def _data_rate(times: Floats) -> int:
 class PmuLayout:
     """Each PMU is a station. What is neither a frequency, a ROCOF nor half of a phasor is an analog."""
 
-    def __init__(self, sample: Frame, settings: ReplaySettings, changes: int = 0) -> None:
+    def __init__(
+        self, sample: Frame, settings: ReplaySettings, roles: RoleSettings | None = None, changes: int = 0
+    ) -> None:
         self.layout, self._sample, self._settings = sample.layout, sample, settings
-        self._channels = channel_roles(sample.layout.channels, sample.values)
+        self._channels = (roles or RoleSettings()).channels(
+            sample.source, sample.layout.channels, sample.values
+        )
         self._columns: list[int] = []
         self._radians = [
             at
@@ -65,7 +72,8 @@ class PmuLayout:
             if it.role == "angle" and it.unit.lower().startswith("rad")
         ]
         self._rectangular: list[tuple[int, int]] = []
-        stations = [it.pmu for it in self._channels if it.role in ("frequency", "angle", "imaginary")] or [""]
+        stations = [it.pmu for it in self._channels if it.role in ("frequency", "angle", "imaginary")]
+        stations = stations or [sample.source]
         members: dict[str, list[int]] = defaultdict(list)
         known = set(stations)
         for at, channel in enumerate(self._channels):
@@ -82,7 +90,7 @@ class PmuLayout:
                 f"{len(self._channels):,} channels do not fit in a C37.118 frame: use --ignore-column"
             ) from None
 
-    def _phasor(self, first: int, second: int) -> Phasor:
+    def _phasor(self, station: str, first: int, second: int) -> Phasor:
         if self._channels[first].role == "real":
             self._rectangular.append((first, second))
         peak = np.nanmax(
@@ -93,19 +101,21 @@ class PmuLayout:
         )
         scale = int(np.clip(np.ceil(_HEADROOM * peak / 0x7FFF * 1e5), 1, 0xFFFFFF))
         self._columns += [first, second]
-        name = _shared_name(self._channels[first], self._channels[second])
+        name = _shared_name(*(replace(self._channels[at], pmu=station) for at in (first, second)))
         return Phasor(name, self._channels[first].quantity == "current", scale)
 
     def _station(self, name: str, number: int, columns: list[int], changes: int) -> Station:
         free = {at: self._channels[at] for at in columns}
+        if name == self._sample.source:  # a lone PMU keeps the name that its channels carry
+            name = next((describe(it.name).pmu for it in free.values() if it.role == "frequency"), "") or name
+            free = {at: replace(it, pmu=name) for at, it in free.items()}
 
         def take(role: str, beside: Channel | None = None) -> int:
-            fitting = [at for at, it in free.items() if it.role == role]
-            if beside:
-                alike = [at for at in fitting if free[at].quantity == beside.quantity]
-                fitting = [
-                    at for at in fitting if phasor_name(free[at].name) == phasor_name(beside.name)
-                ] or alike
+            fitting = [
+                at
+                for at, it in free.items()
+                if it.role == role and (not beside or it.phasor == beside.phasor)
+            ]
             return fitting[0] if fitting and free.pop(fitting[0]) else _NOTHING
 
         own_stat = [at for at, it in free.items() if it.name == f"{name}_stat"]
@@ -117,7 +127,7 @@ class PmuLayout:
                 and (other := take(_SECOND_HALF[channel.role], channel)) != _NOTHING
             ):
                 del free[at]
-                phasors.append(self._phasor(at, other))
+                phasors.append(self._phasor(name, at, other))
         frequency = take("frequency")
         self._columns += [frequency, take("rocof"), *free]
         is_50_hz = frequency != _NOTHING and (np.abs(self._sample.values[:, frequency] - 50) < 5).mean() > 0.5
@@ -125,7 +135,7 @@ class PmuLayout:
         form |= (FLOAT_PHASORS | FLOAT_FREQUENCY) * (self._settings.numbers == "float")
         analogs = tuple(_short(channel) for channel in free.values())
         return Station(
-            name or self._sample.source,
+            name,
             number,
             form,
             tuple(phasors),

@@ -16,6 +16,7 @@ from stream_ad.records import Frame
 from stream_ad.service.bridge.settings import Endpoint
 from stream_ad.telemetry.c37118.config import build_config
 from stream_ad.telemetry.c37118.framing import HEADER, Command, FrameType, Splitter, idcode_of, type_of
+from stream_ad.telemetry.role_settings import RoleSettings
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +28,13 @@ _CONFIGS = {Command.SEND_CONFIG_1: FrameType.CONFIG_1, Command.SEND_CONFIG_2: Fr
 class PmuServer:
     """Answers commands in threads. The recording waits while no client has turned the data on."""
 
-    def __init__(self, endpoint: Endpoint, sample: Frame, settings: ReplaySettings) -> None:
+    def __init__(
+        self, endpoint: Endpoint, sample: Frame, settings: ReplaySettings, roles: RoleSettings | None = None
+    ) -> None:
         if not is_loopback(endpoint.host):
             raise UserError(f"--serve {endpoint} would pose as a PMU to other machines: use 127.0.0.1")
-        self._source, self._settings = sample.source, settings
-        self._layout, self._changes = PmuLayout(sample, settings), 0
+        self._source, self._settings, self._roles = sample.source, settings, roles
+        self._layout, self._changes = PmuLayout(sample, settings, roles), 0
         self._receivers: dict[Any, Send] = {}
         self._turn = threading.Condition()  # also keeps two threads from writing to one client
         is_tcp = endpoint.scheme == "tcp"
@@ -102,7 +105,7 @@ class PmuServer:
             frames = []
             if frame.layout != self._layout.layout:
                 self._changes += 1
-                self._layout = PmuLayout(frame, self._settings, self._changes & 0xFFFF)
+                self._layout = PmuLayout(frame, self._settings, self._roles, self._changes & 0xFFFF)
                 frames.append(build_config(self._layout.format.config))
             frames += self._layout.data_frames(frame)
             for client, send in list(self._receivers.items()):

@@ -9,9 +9,10 @@ from typing import Any
 import click
 import msgspec
 
-from stream_ad.cli.options import json_option, settings_option
-from stream_ad.detect.settings import RoleSettings
+from stream_ad.cli.options import files_argument, json_option, settings_option
+from stream_ad.errors import UserError
 from stream_ad.telemetry.read_settings import ReadSettings
+from stream_ad.telemetry.role_settings import RoleSettings
 
 # A clock outside these years is the file's own, counted from its start.
 _CALENDAR_S = (1e8, 1e11)
@@ -39,18 +40,16 @@ def _source_lines(source: dict[str, Any]) -> Iterator[str]:
     for key in ("repeated_stamps", "backward_steps", "anomalous_records"):
         if source[key]:
             yield f"  {key.replace('_', ' ')}: {source[key]:,}"
-    rows = [("Channel", "Role", "Unit", "PMU", "Missing")]
+    rows: list[tuple[str, ...]] = [
+        ("Channel", "Role", "Unit", "PMU", "Phasor", "Phase", "Nominal", "Low", "High", "Missing")
+    ]
     for it in source["channels"]:
-        rows.append(
-            (
-                it["name"],
-                f"{it['quantity']} {it['role']}".strip(),
-                it["unit"],
-                it["pmu"],
-                str(it["missing"] or ""),
-            )
-        )
-    rows += [(name, "text", "", "", "") for name in source["text_channels"]]
+        role = " ".join(filter(None, (it["quantity"], it["power"], it["role"])))
+        limits = ["" if it[key] is None else f"{it[key]:g}" for key in ("nominal", "low", "high")]
+        said = [it[key] for key in ("unit", "pmu", "phasor", "phase")]
+        rows.append((it["name"], role, *said, *limits, str(it["missing"] or "")))
+    rows += [(name, "text", *[""] * (len(rows[0]) - 2)) for name in source["text_channels"]]
+    rows = list(zip(*(cells for cells in zip(*rows, strict=True) if any(cells[1:])), strict=True))
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     yield ""
     yield from ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
@@ -71,25 +70,43 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@files_argument
 @json_option
 @click.option("--records", is_flag=True, help="Print the rows as telemetry messages instead.")
+@click.option(
+    "--draft-map", is_flag=True, help="Print the guesses as a map, to edit and pass back with --map."
+)
 @settings_option("reading", ReadSettings)
 @settings_option("roles", RoleSettings)
-def inspect(file: Path, as_json: bool, records: bool, reading: ReadSettings, roles: RoleSettings) -> None:
-    """Show how a file is understood: its clock, its sources and each channel's role."""
+def inspect(
+    files: tuple[Path, ...],
+    as_json: bool,
+    records: bool,
+    draft_map: bool,
+    reading: ReadSettings,
+    roles: RoleSettings,
+) -> None:
+    """Show how files are understood: their clocks, their sources and each channel's role."""
+    from stream_ad.telemetry import channel_map
     from stream_ad.telemetry.files import open_recording, read_files, source_names
     from stream_ad.telemetry.messages import encode_frame
-    from stream_ad.telemetry.survey import survey
+    from stream_ad.telemetry.survey import survey, surveyed_channels
 
+    if draft_map and (as_json or records):
+        raise UserError("--draft-map prints CSV, so it does not go with --json or --records")
     if records:
-        for chunk in read_files([file], reading):
+        for chunk in read_files(files, reading, roles):
             sys.stdout.buffer.writelines(lines + b"\n" for lines in encode_frame(chunk.frame, len(chunk)))
         return
-    found = survey(open_recording(file, source_names([file])[0], reading), roles.roles)
-    if as_json:
-        click.echo(msgspec.json.encode(found))
-    else:
-        # A file's names must not reach the terminal as control codes.
-        text = "\n".join(_lines(found))
-        click.echo("".join(it if it.isprintable() or it == "\n" else "?" for it in text))
+    named = zip(files, source_names(files), strict=True)
+    surveys = (survey(open_recording(path, source, reading, roles), roles) for path, source in named)
+    if draft_map:
+        sys.stdout.buffer.write(channel_map.draft_map(surveyed_channels(surveys), roles.channel_map).encode())
+        return
+    for path, found in zip(files, surveys, strict=True):
+        if as_json:
+            click.echo(msgspec.json.encode(found))
+        else:
+            # A file's names must not reach the terminal as control codes.
+            text = "\n".join([f"File     {path}", *_lines(found), ""] if files[1:] else _lines(found))
+            click.echo("".join(it if it.isprintable() or it == "\n" else "?" for it in text))

@@ -3,7 +3,7 @@
 import math
 import re
 
-from stream_ad.records import Layout
+from stream_ad.records import Frame, Layout
 
 KDD99_COLUMNS = tuple(
     """duration protocol_type service flag src_bytes dst_bytes land wrong_fragment urgent hot
@@ -29,12 +29,23 @@ def is_ics(layout: Layout) -> bool:
     return _ICS_COLUMNS.issubset(layout.channels)
 
 
-def is_independent_rows(layout: Layout) -> bool:
-    """Whether the names are those of a data set whose rows are no time series: KDD99, ICS or ODDS."""
+def has_odds_names(layout: Layout) -> bool:
+    """A meter's v1, v2 and v3 are phase voltages, and no ODDS set has so few columns."""
     channels = layout.channels
-    # A meter's v1, v2 and v3 are phase voltages, and no ODDS set has so few columns.
-    is_odds = len(channels) > 4 and all(name == f"v{number}" for number, name in enumerate(channels, 1))
-    return is_odds or is_ics(layout) or {"src_bytes", "dst_bytes", "srv_count"}.issubset(channels)
+    return len(channels) > 4 and set(channels) == {f"v{at + 1}" for at in range(len(channels))}
+
+
+def _is_kdd99(layout: Layout) -> bool:
+    return {"src_bytes", "dst_bytes", "srv_count"}.issubset(layout.channels)
+
+
+def is_independent_rows(layout: Layout) -> bool:
+    return has_odds_names(layout) or is_ics(layout) or _is_kdd99(layout)
+
+
+def holds_independent_rows(frame: Frame) -> bool:
+    """Whether the rows are no time series. Only KDD99's and ICS's names tell so by themselves."""
+    return frame.independent or is_ics(frame.layout) or _is_kdd99(frame.layout)
 
 
 def kdd99_names(names: list[str], first_row: list[str]) -> list[str] | None:

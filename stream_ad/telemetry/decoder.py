@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from operator import attrgetter
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -21,12 +21,14 @@ from msgspec.structs import astuple
 from stream_ad.records import Floats, Frame, Layout
 from stream_ad.telemetry.message_settings import MessageSettings
 from stream_ad.telemetry.messages import (
+    CLOCK_FIELD,
     LABEL_FIELDS,
     MAX_CHANNELS,
     MAX_DEPTH,
     MAX_MESSAGE_BYTES,
     MAX_NAME_LENGTH,
     MAX_TEXT_LENGTH,
+    NO_CLOCK,
     record_struct,
 )
 
@@ -109,6 +111,9 @@ class _Shape:
         types += [_NUMBER] * len(layout.channels)
         self._numbers = len(types)
         types += [_TEXT] * len(layout.text_channels) + [str | _NUMBER] * len(ignored)
+        self._independent = CLOCK_FIELD in ignored
+        if self._independent:
+            types[names.index(CLOCK_FIELD)] = Literal[NO_CLOCK]
         fields = [(f"f{i}" if i else "source", kind) for i, kind in enumerate(types)]
         methods = {"__post_init__": _read_time} if text_time else {}
         plain = len(set(names)) == len(names) and record_struct(fields, names, **methods)
@@ -133,7 +138,13 @@ class _Shape:
             rows = slice(end, end := end + len(run.rows))
             text = np.array(run.texts, dtype=object) if self.texts else None
             yield Frame(
-                run.source, self.layout, times[rows], values[rows], text, None if stat is None else stat[rows]
+                run.source,
+                self.layout,
+                times[rows],
+                values[rows],
+                text,
+                None if stat is None else stat[rows],
+                self._independent,
             )
 
 
@@ -290,7 +301,9 @@ class Decoder:
         numbers: dict[str, Any] = {}
         texts, ignored = {}, []
         for name, value in record.items():
-            if name.lower() in LABEL_FIELDS or name in self._settings.ignored_fields:
+            if name == CLOCK_FIELD and (value == NO_CLOCK or name in self._settings.ignored_fields):
+                ignored += [name] * (value == NO_CLOCK)
+            elif name.lower() in LABEL_FIELDS or name in self._settings.ignored_fields:
                 ignored.append(name)
             elif len(name) > MAX_NAME_LENGTH:
                 raise ValueError(f"a channel's name is longer than {MAX_NAME_LENGTH} characters")

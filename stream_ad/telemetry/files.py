@@ -1,12 +1,13 @@
 """The one reader behind `scan`, `train`, `replay` and `inspect`."""
 
 import csv
+import logging
 import lzma
 import re
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from stream_ad.telemetry.merge import merged
 from stream_ad.telemetry.opening import STDIN, open_bytes, open_text
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.recording import Chunk, Recording, unique_names
+from stream_ad.telemetry.role_settings import RoleSettings
 from stream_ad.telemetry.tables.delimited import open_delimited
 from stream_ad.telemetry.tables.formats import open_arff, open_parquet, open_workbook
 from stream_ad.telemetry.tables.json_lines import open_json
@@ -26,6 +28,8 @@ from stream_ad.telemetry.tables.reader import TableReader
 from stream_ad.telemetry.tables.table import Table
 
 __all__ = ["Chunk", "in_time_order", "open_recording", "read_files", "source_names"]
+
+log = logging.getLogger(__name__)
 
 _EXTENSIONS = re.compile(r"(\.[a-z][a-z0-9]{0,6})?(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
 
@@ -72,7 +76,21 @@ def _open_table(path: Path, magic: bytes, settings: ReadSettings) -> Table:
     return open_delimited(str(path), lambda: open_text(path, settings.encoding), settings)
 
 
-def open_recording(path: Path, source: str, settings: ReadSettings) -> Recording:
+def _noted(chunks: Iterator[Chunk], units: Mapping[str, str], roles: RoleSettings) -> Iterator[Chunk]:
+    """Leave the file's units with `roles`, and tell of rows of the map that miss their channel."""
+    names: defaultdict[str, set[str]] = defaultdict(set)
+    for chunk in chunks:
+        roles.stated_units[chunk.frame.source] = units
+        names[chunk.frame.source].update(chunk.frame.layout.channels)
+        yield chunk
+    if idle := roles.channel_map.idle_rows(names):
+        more = f", as do {len(idle) - 1} more rows" if idle[1:] else ""
+        log.warning("%s: line %d matches no channel of %s%s", roles.map, idle[0].line, chunk.path, more)
+
+
+def open_recording(
+    path: Path, source: str, settings: ReadSettings, roles: RoleSettings | None = None
+) -> Recording:
     """A file's content says what format it is in, whatever its name."""
     with _blamed_on(path):
         with open_bytes(path) as file:
@@ -84,7 +102,7 @@ def open_recording(path: Path, source: str, settings: ReadSettings) -> Recording
 
     def chunks(found: Iterator[Chunk]) -> Iterator[Chunk]:
         with _blamed_on(path):
-            yield from found
+            yield from _noted(found, recording.reading.units, roles) if roles else found
 
     recording.chunks = chunks(recording.chunks)
     return recording
@@ -124,13 +142,17 @@ def in_time_order(recording: Recording) -> Iterator[Chunk]:
     return _read_ahead(recording.chunks) if recording.one_source else merged([recording.chunks])
 
 
-def read_files(paths: Sequence[Path], settings: ReadSettings) -> Iterator[Chunk]:
+def read_files(
+    paths: Sequence[Path], settings: ReadSettings, roles: RoleSettings | None = None
+) -> Iterator[Chunk]:
     """Every record of the files, in bounded memory.
 
     A lone source comes in big chunks. Several come in chunks of a few seconds, in order of their first
     time. Within a source, records keep the order of their file.
     """
-    recordings = (open_recording(*named, settings) for named in zip(paths, source_names(paths), strict=True))
+    recordings = (
+        open_recording(*named, settings, roles) for named in zip(paths, source_names(paths), strict=True)
+    )
     if len(paths) == 1:
         yield from in_time_order(next(recordings))
     else:

@@ -16,6 +16,7 @@ MAX_TEXT_LENGTH = 1024
 MAX_DEPTH = 8
 SENT_MESSAGE_BYTES = 900_000  # under the default limit of a topic that somebody else made
 LABEL_FIELDS = frozenset({"label", "marker", "anomaly", "changepoint", "att_flag"})
+CLOCK_FIELD, NO_CLOCK = "clock", "none"  # marks independent rows
 
 _ENCODED_AT_ONCE = 4000  # values, so that their objects stay in the cache
 _LEAST_ROWS = 8
@@ -42,7 +43,7 @@ def record_struct(fields: list[tuple[str, Any]], names: Sequence[str], **methods
 def encode_frame(frame: Frame, records_per_message: int = 1) -> Iterator[bytes]:
     """One flat JSON record a line, with null for NaN and infinity. Floats come back exactly."""
     head = ("source", "time") if frame.stat is None else ("source", "time", "stat")
-    names = head + frame.layout.channels + frame.layout.text_channels
+    names = head + frame.layout.channels + frame.layout.text_channels + (CLOCK_FIELD,) * frame.independent
     record = _record_type(names) or (lambda *row: dict(zip(names, row, strict=True)))
     encoder = msgspec.json.Encoder()
     most_bytes = sum(len(name) + 28 for name in names) + len(frame.source)
@@ -53,6 +54,7 @@ def encode_frame(frame: Frame, records_per_message: int = 1) -> Iterator[bytes]:
         columns = [[part.source] * len(part), part.times.tolist()]
         columns += [] if part.stat is None else [part.stat.tolist()]
         columns += part.values.T.tolist() + ([] if part.text is None else part.text.T.tolist())
+        columns += [[NO_CLOCK] * len(part)] * frame.independent
         records = list(map(record, *columns))
         if step == 1:
             yield from map(encoder.encode, records)

@@ -21,6 +21,7 @@ class Parked(NamedTuple):
     records: int
     offset: int
     size: int
+    independent: bool
 
 
 def _packed(array: np.ndarray | None) -> tuple[str, bytes | list[object]] | None:
@@ -57,12 +58,13 @@ class Spill:
         )
         offset = self._file.seek(0, os.SEEK_END)
         size = self._file.write(msgspec.msgpack.encode([*map(_packed, arrays)]))
-        return Parked(frame.source, frame.layout, chunk.path, len(chunk), offset, size)
+        return Parked(frame.source, frame.layout, chunk.path, len(chunk), offset, size, frame.independent)
 
     def fetch(self, parked: Parked) -> Chunk:
         self._file.seek(parked.offset)
         times, values, text, stat, *of_file = map(
             _unpacked, msgspec.msgpack.decode(self._file.read(parked.size))
         )
-        frame = Frame(parked.source, parked.layout, times, values.reshape(parked.records, -1), text, stat)
+        values = values.reshape(parked.records, -1)
+        frame = Frame(parked.source, parked.layout, times, values, text, stat, parked.independent)
         return Chunk(frame, parked.path, *of_file)

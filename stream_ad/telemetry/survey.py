@@ -1,16 +1,19 @@
 """What `inspect` reports of a recording: its reading, and each source's clock and channels."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from msgspec import convert, structs
 
 from stream_ad.records import Floats, Layout
-from stream_ad.telemetry.datasets import is_independent_rows
+from stream_ad.telemetry.channel import Channel
+from stream_ad.telemetry.datasets import holds_independent_rows
 from stream_ad.telemetry.files import in_time_order
 from stream_ad.telemetry.recording import Chunk, Recording, join_chunks
-from stream_ad.telemetry.roles import channel_roles
+from stream_ad.telemetry.role_settings import RoleSettings
 
 _SAMPLE_ROWS = 1000
 _GAP_STEPS = 1.5
@@ -27,6 +30,7 @@ class _Tally:
 
     def __init__(self, chunk: Chunk) -> None:
         self._source, self._layout = chunk.frame.source, chunk.frame.layout
+        self._independent = holds_independent_rows(chunk.frame)
         self._waiting: list[Chunk] = []
         self._sample: Floats | None = None
         self._step_s: float | None = None
@@ -63,10 +67,10 @@ class _Tally:
         if chunk.anomalous is not None:
             self._anomalous = (self._anomalous or 0) + int(chunk.anomalous.sum())
 
-    def report(self, units: dict[str, str], overrides: Sequence[str]) -> dict[str, Any]:
+    def report(self, roles: RoleSettings) -> dict[str, Any]:
         if self._waiting:
             self._count()
-        channels = channel_roles(self._layout.channels, self._sample, overrides)
+        channels = roles.channels(self._source, self._layout.channels, self._sample)
         return {
             "source": self._source,
             "records": self._records,
@@ -78,23 +82,16 @@ class _Tally:
             "repeated_stamps": self._repeats,
             "backward_steps": self._backward,
             "anomalous_records": self._anomalous,
-            "independent_rows": is_independent_rows(self._layout),
+            "independent_rows": self._independent,
             "channels": [
-                {
-                    "name": it.name,
-                    "role": it.role,
-                    "quantity": it.quantity,
-                    "pmu": it.pmu,
-                    "unit": units.get(it.name, it.unit),
-                    "missing": missing,
-                }
+                structs.asdict(it) | {"missing": missing}
                 for it, missing in zip(channels, self._missing.tolist(), strict=True)
             ],
             "text_channels": self._layout.text_channels,
         }
 
 
-def survey(recording: Recording, overrides: Sequence[str] = ()) -> dict[str, Any]:
+def survey(recording: Recording, roles: RoleSettings) -> dict[str, Any]:
     tallies: dict[tuple[str, Layout], _Tally] = {}
     for chunk in in_time_order(recording):
         key = chunk.frame.source, chunk.frame.layout
@@ -102,5 +99,14 @@ def survey(recording: Recording, overrides: Sequence[str] = ()) -> dict[str, Any
             tallies[key] = _Tally(chunk)
         tallies[key].add(chunk)
     reading = asdict(recording.reading)
-    units = reading.pop("units")
-    return reading | {"sources": [tally.report(units, overrides) for tally in tallies.values()]}
+    del reading["units"]
+    return reading | {"sources": [tally.report(roles) for tally in tallies.values()]}
+
+
+def surveyed_channels(surveys: Iterable[dict[str, Any]]) -> dict[str, list[Channel]]:
+    """Each source's channels, under all its layouts."""
+    found: defaultdict[str, dict[str, Channel]] = defaultdict(dict)
+    for source in (source for it in surveys for source in it["sources"]):
+        for channel in source["channels"]:
+            found[source["source"]].setdefault(channel["name"], convert(channel, Channel))
+    return {source: list(channels.values()) for source, channels in found.items()}

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from stream_ad.errors import UserError
 from stream_ad.records import Flags, Floats, Frame, Ints
-from stream_ad.telemetry.datasets import is_anomalous, is_ics
+from stream_ad.telemetry.datasets import has_odds_names, is_anomalous, is_ics
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.recording import Chunk, Reading, Recording, Texts
 from stream_ad.telemetry.spill import Spill
@@ -48,6 +48,7 @@ class TableReader:
             self._clock = Clock(table, columns, settings) if columns.time else None
         except BadCell as error:
             raise self._located(error, columns.time[0], error.row) from None
+        self._independent = not (self._clock or settings.rate) and has_odds_names(columns.layout)
         self._next_row = 0
         self._counts: Counter[str] = Counter()
         self._warned: set[str] = set()
@@ -156,6 +157,7 @@ class TableReader:
             self._values(batch),
             np.stack(text, axis=1) if text else None,
             None if stat is None else stat.astype(np.int64) & 0xFFFF,
+            self._independent,
         )
         is_blank = np.full(len(batch), all(column.null_count for column in batch.columns))
         for column in batch.columns if is_blank.any() else ():
