@@ -24,10 +24,11 @@ def meta_set(
 ) -> None:
     """Try each ensemble size on labelled tables, for `train --members auto` to learn from."""
     from stream_ad.model.meta_learner import save_meta_set
-    from stream_ad.model.tasks import Task, experience, read_table
+    from stream_ad.model.tasks import Task, experience
+    from stream_ad.telemetry.labelled import read_labelled_table
 
     check_output(output, files)
-    tables = [read_table(path, reading) for path in files]
+    tables = [read_labelled_table(path, reading) for path in files]
     splits = [
         [Task.halve_normal_rows(table, training.seed + run) for run in range(seeds)] for table in tables
     ]

@@ -4,37 +4,25 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from stream_ad.errors import UserError
 from stream_ad.model.meta_learner import SIZES, Experience, data_features
-from stream_ad.model.row_sample import distinct, join
+from stream_ad.model.row_sample import distinct
 from stream_ad.model.rows import RowModel, prepare
 from stream_ad.model.settings import TrainSettings
-from stream_ad.records import Flags, Floats, Frame, Ints
-from stream_ad.telemetry.files import read_files
-from stream_ad.telemetry.read_settings import ReadSettings
+from stream_ad.records import Floats, Frame, Ints
+from stream_ad.telemetry.labelled import LabelledTable
 
 log = logging.getLogger(__name__)
-
-
-class Table(NamedTuple):
-    name: str
-    rows: Frame
-    anomalous: Flags
-
-    def take(self, rows: Ints | Flags) -> "Table":
-        return Table(self.name, self.rows.take(rows), self.anomalous[rows])
 
 
 @dataclass(frozen=True)
 class Task:
     normal: Frame  # to train on
-    test: Table
+    test: LabelledTable
     seed: int
 
     def __post_init__(self) -> None:
@@ -42,13 +30,13 @@ class Task:
             raise UserError(f"{self.test.name} has too few normal or anomalous rows to split: give more rows")
 
     @classmethod
-    def split(cls, table: Table, training_share: float, seed: int) -> "Task":
+    def split(cls, table: LabelledTable, training_share: float, seed: int) -> "Task":
         """Train on the normal rows of a random share, and test on the rest in the table's order."""
         training = np.random.default_rng(seed).permutation(len(table.rows)) < training_share * len(table.rows)
         return cls(table.rows.take(training & ~table.anomalous), table.take(~training), seed)
 
     @classmethod
-    def halve_normal_rows(cls, table: Table, seed: int) -> "Task":
+    def halve_normal_rows(cls, table: LabelledTable, seed: int) -> "Task":
         """Train on half the normal rows. Every anomaly is tested, since a table may have only a handful."""
         normal = np.random.default_rng(seed).permutation(np.flatnonzero(~table.anomalous))
         training = np.isin(np.arange(len(table.rows)), normal[: len(normal) // 2])
@@ -62,14 +50,6 @@ class Task:
         """For each test row; a repeated one is scored once."""
         first, kinds = self._distinct
         return score(self.test.rows.take(first))[kinds]
-
-
-def read_table(path: Path, reading: ReadSettings) -> Table:
-    chunks = list(read_files([path], reading))
-    labels = [chunk.anomalous for chunk in chunks if chunk.anomalous is not None]
-    if not labels or len(labels) < len(chunks):
-        raise UserError(f"{path} has no label column: give a table that marks its anomalous rows")
-    return Table(chunks[0].frame.source, join([chunk.frame for chunk in chunks]), np.concatenate(labels))
 
 
 def experience(splits: Sequence[Task], settings: TrainSettings) -> Experience:

@@ -10,7 +10,8 @@ from replay.bench.rows.ics_protocols import folds, thinned
 from replay.bench.rows.methods import Judged
 from replay.bench.rows.scoreboard import top
 from stream_ad.errors import UserError
-from stream_ad.model.tasks import Table, Task
+from stream_ad.model.tasks import Task
+from stream_ad.telemetry.labelled import LabelledTable
 from tests.model.support import frame, write_table
 
 
@@ -21,7 +22,7 @@ def figures(*arguments):
 
 
 def numbered(count, anomalies, name="table"):
-    return Table(name, frame(np.arange(count)[:, None]), np.arange(count) < anomalies)
+    return LabelledTable(name, frame(np.arange(count)[:, None]), np.arange(count) < anomalies)
 
 
 def test_a_split_trains_on_normal_rows_that_it_does_not_test():

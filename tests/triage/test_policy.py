@@ -120,10 +120,10 @@ def test_a_table_may_hold_categories_holes_and_its_own_scores(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "not a CSV"),
-        ("a,b\n1,2\n", "no column 'label'"),
-        ("label,a\nodd,2\n", "'odd'"),
-        ("label,a\n", "no data"),
+        ("", "empty"),
+        ("a,b\n1,2\n", "no label column"),
+        ("label,a\nodd,2\n", "no row is labelled normal"),
+        ("label,a\n", "no (data|rows)"),
     ],
 )
 def test_a_wrong_table_is_refused_with_the_cause(tmp_path, text, cause):

@@ -21,12 +21,12 @@ log = logging.getLogger(__name__)
 def ics(files: tuple[Path, ...], bench: RowBench, as_json: bool) -> None:
     """The 15 ICS files or their folder, split by random rows as in the paper and by whole files."""
     from replay.bench.rows.ics_protocols import by_random_rows, by_whole_files
-    from stream_ad.model.tasks import read_table
+    from stream_ad.telemetry.labelled import read_labelled_table
 
     paths = [path for path in files_in(files) if {".csv", ".arff"} & set(map(str.lower, path.suffixes))]
     if not paths:
         raise UserError("no CSV or ARFF file was found: give the folder of data1.csv to data15.csv")
-    tables = [read_table(path, ReadSettings()) for path in paths]
+    tables = [read_labelled_table(path, ReadSettings()) for path in paths]
     if len(tables) != 15:
         rows = sum(len(table.rows) for table in tables)
         log.warning(

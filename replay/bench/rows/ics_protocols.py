@@ -12,7 +12,8 @@ from replay.bench.rows.settings import RowBench
 from stream_ad.model.meta_learner import save_meta_set
 from stream_ad.model.row_sample import join
 from stream_ad.model.settings import TrainSettings
-from stream_ad.model.tasks import Table, Task, experience
+from stream_ad.model.tasks import Task, experience
+from stream_ad.telemetry.labelled import LabelledTable
 
 FOLDS = 3  # of 15 files, ten are learnt from and five are tested
 
@@ -32,14 +33,14 @@ PUBLISHED = {
 }
 
 
-def thinned(table: Table, seed: int) -> Table:
+def thinned(table: LabelledTable, seed: int) -> LabelledTable:
     """Attacks sampled down to a fifth of the rows."""
     attacks = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(table.anomalous))
     most = round((~table.anomalous).sum() * PAPER_SHARE / (1 - PAPER_SHARE))
     return table.take(np.setdiff1d(np.arange(len(table.rows)), attacks[most:]))
 
 
-def folds(tables: list[Table], seed: int) -> list[tuple[list[Table], list[Table]]]:
+def folds(tables: list[LabelledTable], seed: int) -> list[tuple[list[LabelledTable], list[LabelledTable]]]:
     """The files to learn from and the files to test, so that each is tested once."""
     fold_of = np.random.default_rng(seed).permutation(len(tables)) % FOLDS
     return [
@@ -51,7 +52,7 @@ def folds(tables: list[Table], seed: int) -> list[tuple[list[Table], list[Table]
     ]
 
 
-def by_random_rows(tables: list[Table], bench: RowBench) -> Scoreboard:
+def by_random_rows(tables: list[LabelledTable], bench: RowBench) -> Scoreboard:
     """The paper's protocol. With too few files to learn from, the meta-learner uses the shipped set."""
     base = TrainSettings(lstm_layers=2, steps=bench.steps)
     chosen = chosen_methods(bench, base)
@@ -60,7 +61,7 @@ def by_random_rows(tables: list[Table], bench: RowBench) -> Scoreboard:
         del chosen[META]
     board = Scoreboard(f"Random rows (the paper's), {len(tables)} of 15 files, top 20% flagged", PUBLISHED)
 
-    def split(table: Table, seed: int) -> Task:
+    def split(table: LabelledTable, seed: int) -> Task:
         return Task.split(thinned(table, seed), 0.8, seed)
 
     for seed in range(bench.seeds):
@@ -79,13 +80,13 @@ def by_random_rows(tables: list[Table], bench: RowBench) -> Scoreboard:
     return board
 
 
-def by_whole_files(tables: list[Table], bench: RowBench) -> Scoreboard:
+def by_whole_files(tables: list[LabelledTable], bench: RowBench) -> Scoreboard:
     """No test row has a neighbour from its own recording among the training rows."""
     chosen = chosen_methods(bench, TrainSettings(lstm_layers=2, steps=bench.steps))
     board = Scoreboard(f"Whole files held out, {len(tables)} of 15 files, top 20% flagged")
     for seed in range(bench.seeds):
         for learnt, tested in folds([thinned(table, seed) for table in tables], seed):
-            test = Table(
+            test = LabelledTable(
                 ", ".join(it.name for it in tested),
                 join([it.rows for it in tested]),
                 np.concatenate([it.anomalous for it in tested]),

@@ -41,13 +41,14 @@ def kdd99(path: Path | None, anomalies: tuple[str, ...], bench: RowBench, as_jso
     from replay.bench.rows.scoreboard import PAPER_SHARE, Scoreboard, chosen_methods, judgements, top
     from replay.playback.download import fetch_kdd99
     from stream_ad.detect.threshold import RollingCut
-    from stream_ad.model.tasks import Task, read_table
+    from stream_ad.model.tasks import Task
+    from stream_ad.telemetry.labelled import read_labelled_table
 
     chosen = chosen_methods(bench, TrainSettings(steps=bench.steps))
     files = files_in([path or fetch_kdd99()])
     if len(files) != 1:
         raise UserError(f"{path} holds {len(files)} files: name kddcup.data_10_percent.gz itself")
-    attacks = read_table(files[0], ReadSettings())
+    attacks = read_labelled_table(files[0], ReadSettings())
     for kind in anomalies:
         if kind == "ordinary":
             table, title = attacks._replace(anomalous=~attacks.anomalous), "Ordinary traffic as the anomaly"

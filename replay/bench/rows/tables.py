@@ -21,11 +21,12 @@ def tables(files: tuple[Path, ...], bench: RowBench, as_json: bool) -> None:
     """Any labelled tables: train on half the normal rows, and average over the tables."""
     from replay.bench.rows.methods import DEFAULT
     from replay.bench.rows.scoreboard import Scoreboard, chosen_methods, judgements, top
-    from stream_ad.model.tasks import Task, read_table
+    from stream_ad.model.tasks import Task
+    from stream_ad.telemetry.labelled import read_labelled_table
 
     chosen = chosen_methods(bench, TrainSettings(steps=bench.steps))
     board = Scoreboard("Half the normal rows for training, the anomalies' true share flagged")
-    for table in [read_table(path, ReadSettings()) for path in files_in(files)]:
+    for table in [read_labelled_table(path, ReadSettings()) for path in files_in(files)]:
         for seed in range(bench.seeds):
             task = Task.halve_normal_rows(table, seed)
             for name, judged in judgements(chosen, task):

@@ -9,20 +9,14 @@ from sklearn.ensemble import IsolationForest
 
 from stream_ad.errors import UserError
 from stream_ad.records import Flags, Floats, Ints, Singles
+from stream_ad.telemetry.labelled import read_labelled_table
+from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.triage.policy.features import Features, ScoredRows
 from stream_ad.triage.policy.network import FEATURES, Policy
 
 BACKGROUND = 4096  # rows to which the others are compared, so that the cost is linear in the rows
 SHORTLIST = 1000  # ten times a search's queries
-_ANOMALOUS = {
-    "anomaly": True,
-    "1": True,
-    "true": True,
-    "nominal": False,
-    "normal": False,
-    "0": False,
-    "false": False,
-}
+_MOST_CATEGORIES = 200  # a column of more distinct words is free text
 
 
 @dataclass(frozen=True)
@@ -40,29 +34,22 @@ class Labelled:
 
 
 def read_labelled(path: Path, score_column: str | None = None) -> Labelled:
-    """A CSV file with a column `label`. Text columns are categories; a hole takes its column's median."""
-    try:
-        frame = pd.read_csv(path, dtype={"label": str}, low_memory=False)
-    except (ValueError, EOFError) as error:
-        raise UserError(f"{path} is not a CSV table ({error}): save it as one") from error
-    if missing := {"label", score_column or "label"} - set(frame.columns):
-        raise UserError(f"{path} has no column {min(missing)!r}: name it in the first line, between commas")
-    labels = frame.pop("label")
-    anomalous = labels.str.strip().str.lower().str.removesuffix(".0").map(_ANOMALOUS)
-    if anomalous.isna().any():
-        raise UserError(
-            f"{path}: the label {labels[anomalous.isna()].iloc[0]!r} is unknown; use anomaly or nominal"
-        )
-    frame = frame.replace([np.inf, -np.inf], np.nan)
-    frame = frame.fillna(frame.median(numeric_only=True))
-    text = frame.select_dtypes(exclude=["number", "bool"])
-    if unfit := [name for name in text if name == score_column or text[name].nunique() > 200]:
+    """Text columns are categories, and a hole takes its column's median."""
+    name, rows, anomalous = read_labelled_table(path, ReadSettings(time_column="none"))
+    if anomalous.all():
+        raise UserError(f"{path}: no row is labelled normal; write anomaly or nominal in its label column")
+    numbers = pd.DataFrame(rows.values, columns=rows.layout.channels)
+    numbers = numbers.fillna(numbers.median()).fillna(0)
+    text = pd.DataFrame(rows.text, index=numbers.index, columns=rows.layout.text_channels).replace("", None)
+    if unfit := [it for it in text if it == score_column or text[it].nunique() > _MOST_CATEGORIES]:
         raise UserError(f"{path}: the column {unfit[0]!r} holds free text; remove it or make it numeric")
-    score = frame.pop(score_column).fillna(0).to_numpy(float) if score_column else None
-    if frame.empty:
+    if score_column and score_column not in numbers:
+        raise UserError(f"{path} has no column {score_column!r}: name it in the header")
+    score = numbers.pop(score_column).to_numpy(float) if score_column else None
+    if numbers.empty and text.empty:
         raise UserError(f"{path} has no data besides its labels: give it rows and columns")
-    x = pd.get_dummies(frame).fillna(0).to_numpy(float).clip(-1e30, 1e30)
-    return Labelled(path.name.partition(".")[0], x, anomalous.to_numpy(bool), score)
+    x = pd.get_dummies(numbers.join(text)).to_numpy(float).clip(-1e30, 1e30)
+    return Labelled(name, x, anomalous, score)
 
 
 class Search:
