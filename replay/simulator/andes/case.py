@@ -19,6 +19,8 @@ FILES = {
 STEPS_A_RECORD = 2  # so a step is a cycle at 60 Hz
 _FINE_STEPS = 12  # switching is over by then, and steps are taken two at a time
 _SPEED_LIMIT = 0.03  # a machine this far from the rest has lost synchronism
+# ANDES lacks the Nordic case's stabilisers, without which a 0.4 Hz mode grows. Damping stands in for them.
+_NORDIC_DAMPING = 0.4  # of each machine's inertia, a second
 _Complex = NDArray[np.complex128]
 
 
@@ -37,6 +39,11 @@ def _load(name: str) -> Any:
     case, dynamics = (file and andes.get_case(file) for file in FILES[name])
     system = andes.load(case, addfile=dynamics, setup=False, no_output=True, default_config=True)
     system.Toggle.u.v[:] = [0] * system.Toggle.n  # some cases come with a trip of their own
+    if name == "nordic44":
+        # ANDES reads its lines as on 100 MVA and its machines as at 60 Hz, though the file says otherwise.
+        system.Line.Sn.v[:] = [system.config.mva] * system.Line.n
+        system.GENROU.fn.v[:] = [system.config.freq] * system.GENROU.n
+        system.GENROU.D.v[:] = [_NORDIC_DAMPING * inertia for inertia in system.GENROU.M.v]
     # Planning studies' usual load: constant current for P and constant impedance for Q.
     system.PQ.config.p2i, system.PQ.config.p2z = 1.0, 0.0
     return system

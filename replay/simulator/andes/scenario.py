@@ -141,7 +141,7 @@ class Scenario:
         course = self._course(operation)[:, : _SIZED_S * RATE_HZ]
         before, hz = self.library.levels[pmus.rows, -1:], course[-1].real
         after = before + course[:-1]
-        volts = (after / before)[: len(pmus.names)]
+        volts = after[: len(pmus.names)] / before[: len(pmus.names)]
         steps = abs((abs(volts[:, STEP_RECORDS]) - 1).mean(axis=1))
         jumps = np.angle(volts[:, STEP_RECORDS.start], deg=True)
         turned = hz[: STEP_RECORDS.start + 1].sum() * 360 / RATE_HZ
