@@ -7,6 +7,7 @@ from stream_ad.cli.lazy import LazyGroup
 BENCHMARKS = {
     "field": "replay.bench.detection.field:field",
     "faults": "replay.bench.detection.faults:faults",
+    "operations": "replay.bench.detection.operations:operations",
     "skab": "replay.bench.detection.water:skab",
     "batadal": "replay.bench.detection.water:batadal",
     "kdd99": "replay.bench.rows.kdd99:kdd99",

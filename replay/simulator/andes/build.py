@@ -80,7 +80,7 @@ class _Builder:
 
     def _survived(self, trials: Iterator[_Trial]) -> Iterator[Response]:
         for cause, switching in trials:
-            with suppress(Unstable):
+            with suppress(Unstable), np.errstate(all="ignore"):
                 phasors, hz = self._case.run(_RESPONSE_S * RATE_HZ, partial(_switch, switching))
                 _settle(phasors)
                 _settle(hz)

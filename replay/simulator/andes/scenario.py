@@ -28,6 +28,7 @@ class Truth:
     type: Type
     routine: bool
     time: float  # on the frames' clock
+    ramp_s: float
     place: str
     mw: float
     mvar: float
@@ -56,11 +57,11 @@ class Scenario:
     ) -> None:
         self.library, self.operations = library, sorted(operations, key=lambda it: it.time_s)
         self.pmus = Pmus(library, seed, pmus, all_lines)
-        self._seed, self._hour, self._start = seed, hour, start
+        self.seed, self._hour, self._start = seed, hour, start
 
     def frames(self, seconds: float, concentrator: bool = False) -> Iterator[Frame]:
         """Half a minute at a time: a frame for each PMU, or one concentrator's."""
-        random = np.random.default_rng([self._seed, 2])
+        random = np.random.default_rng([self.seed, 2])
         records, measure = round(seconds * RATE_HZ), self.pmus.measuring(random)
         for first, (phasors, hz) in zip(range(0, records, _BLOCK), self._blocks(random), strict=False):
             times = self._start + np.arange(first, min(first + _BLOCK, records)) / RATE_HZ
@@ -151,6 +152,7 @@ class Scenario:
             operation.type,
             operation.routine,
             self._start + round(operation.time_s * RATE_HZ) / RATE_HZ,
+            operation.ramp_s,
             "-".join(network.buses[bus] for bus in (cause.bus, *far)),
             abs(operation.scale) * cause.mw,
             abs(operation.scale) * cause.mvar,
