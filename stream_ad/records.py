@@ -129,6 +129,21 @@ class Episode(Struct, frozen=True, kw_only=True, tag="episode"):
     damping: float | None = None
 
 
+class HistoryEntry(Struct, frozen=True, kw_only=True):
+    """One answer to an item: who gave it and when."""
+
+    type: Literal["verdict", "acknowledge", "accept"]
+    time: float | None  # when the desk took it; None for one that an earlier release took
+    by: str = ""
+    verdict: Judgement | None = None
+    undo: bool = False
+    note: str = ""
+    revision: int = 0  # the first that shows it
+    refused: str = ""  # why it had no effect
+    act: str = ""
+    session: str = ""
+
+
 class Item(Struct, frozen=True, kw_only=True):
     """What the analyst sees on the queue. A higher revision replaces a lower."""
 
@@ -159,32 +174,45 @@ class Item(Struct, frozen=True, kw_only=True):
     repeats: int = 0  # later look-alikes that were demoted because this one was dismissed
     acknowledged_by: str | None = None
     accepted: bool = False
+    event: EventType | None = None
+    location: list[str] = []  # PMUs, the most likely origin first
+    measured: Measured | None = None
+    damping: float | None = None
+    causes: list[str] = []  # of its episodes
+    occurrences: int = 1  # above 1, it is chatter, and `start` and `end` span them all
+    worsened: int = 0  # the last revision that made it clearly worse, or added another sort of trouble
+    history: list[HistoryEntry] = []  # oldest first
 
 
-class Verdict(Struct, frozen=True, kw_only=True, tag="verdict"):
-    """An analyst's answer. The last one counts; `None` takes the earlier ones back."""
+class _Answer(Struct, frozen=True, kw_only=True):
+    """What every answer to an item may carry."""
 
     id: str
-    verdict: Judgement | None
     by: str = ""
     note: str = ""
+    revision: int | None = None  # the one that was answered; with it, nothing newer is overwritten
+    act: str = ""  # the sender's own id for this answer, so that one sent twice counts once
+    session: str = ""  # answers from one session never conflict with each other
 
 
-class Acknowledge(Struct, frozen=True, kw_only=True, tag="acknowledge"):
-    """Someone has seen an item and owns it."""
+class Verdict(_Answer, frozen=True, kw_only=True, tag="verdict"):
+    """An analyst's judgement. The last one counts; `None` takes the earlier ones back."""
 
-    id: str
-    by: str = ""
+    verdict: Judgement | None
 
 
-class Accept(Struct, frozen=True, kw_only=True, tag="accept"):
+class Acknowledge(_Answer, frozen=True, kw_only=True, tag="acknowledge"):
+    """Someone has seen an item and owns it, or takes that back."""
+
+    undo: bool = False
+
+
+class Accept(_Answer, frozen=True, kw_only=True, tag="accept"):
     """Take the level that an item's sources have now as normal, or take that back."""
 
-    id: str
     episodes: list[str]
     sources: list[str]
     undo: bool = False
-    by: str = ""
 
 
 class Shelve(Struct, frozen=True, kw_only=True, tag="shelve"):
@@ -194,8 +222,11 @@ class Shelve(Struct, frozen=True, kw_only=True, tag="shelve"):
     seconds: float = 0.0
     rows: int = 0
     by: str = ""
+    time: float | None = None  # when it was given, by the sender's clock
+    act: str = ""  # the sender's own id for it
 
 
+Answer = Verdict | Acknowledge | Accept
 Act = Accept | Shelve
 Feedback = Verdict | Acknowledge | Accept | Shelve
 
@@ -227,6 +258,7 @@ class DeskStatus(Struct, frozen=True, kw_only=True):
     open_items: int
     verdicts: int
     demoted: int
+    shelves: list[Shelve] = []  # the last of each source that may still hold, with its `time` and `act`
 
 
 def episode_id(source: str, onset: float, cause: str = "") -> str:

@@ -17,6 +17,7 @@ UNIX_TIMES = (1e8, 2.5e11)
 HEADINGS = ["ID", "PRIORITY", "KIND", "STATE", "START", "LASTED", "SEVERITY", "VERDICT", "SOURCES"]
 RIGHT_ALIGNED = {"LASTED", "SEVERITY"}
 NAME_WIDTH = 32
+MOST_PLACES = 3
 # Characters that would move the cursor, break a line or reverse the text around them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -52,6 +53,21 @@ def _cells(item: Item) -> list[str]:
     ]
 
 
+def _sentence(item: Item) -> str:
+    """The summary, then what the diagnosis adds."""
+    facts: list[str] = [item.event or ""]
+    if item.location:
+        more = f" +{len(item.location) - MOST_PLACES}" if len(item.location) > MOST_PLACES else ""
+        facts.append(f"at {', '.join(item.location[:MOST_PLACES])}{more}")
+    if measured := item.measured:
+        before = "reached" if measured.before is None else f"from {measured.before:.6g} to"
+        facts.append(f"{measured.channel} {before} {measured.extreme:.6g} {measured.unit}".rstrip())
+    if item.damping is not None:
+        facts.append(f"damping {item.damping:.1%}")
+    told = "; ".join(filter(None, facts))
+    return _harmless(f"{item.summary} [{told}]" if told else item.summary)
+
+
 def _print_table(items: list[Item]) -> None:
     rows = [_cells(item) for item in items]
     widths = [max(map(len, column)) for column in zip(HEADINGS, *rows, strict=True)]
@@ -65,13 +81,13 @@ def _print_table(items: list[Item]) -> None:
     if not sys.stdout.isatty():  # one line an item, for grep and sort
         click.echo(f"{aligned(HEADINGS)}  SUMMARY")
         for item, cells in zip(items, rows, strict=True):
-            click.echo(f"{aligned(cells)}  {_harmless(item.summary)}")
+            click.echo(f"{aligned(cells)}  {_sentence(item)}")
         return
     wrapper = textwrap.TextWrapper(shutil.get_terminal_size().columns, "    ", "    ")
     click.secho(aligned(HEADINGS).rstrip(), dim=True)
     for item, cells in zip(items, rows, strict=True):
         click.secho(aligned(cells).rstrip(), bold=True, fg="red" if item.priority == "alert" else None)
-        click.echo(wrapper.fill(_harmless(item.summary)))
+        click.echo(wrapper.fill(_sentence(item)))
 
 
 def print_items(items: Iterable[Item], as_json: bool) -> None:

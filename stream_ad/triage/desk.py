@@ -9,13 +9,26 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stream_ad.packing import StoredFormat
-from stream_ad.records import Accept, Acknowledge, DeskStatus, Episode, Feedback, Item, Kind, Shelve, Verdict
-from stream_ad.triage import grouping, items
+from stream_ad.records import (
+    Accept,
+    Acknowledge,
+    Answer,
+    DeskStatus,
+    Episode,
+    Feedback,
+    Item,
+    Kind,
+    Shelve,
+    Verdict,
+)
+from stream_ad.triage import answers, items
 from stream_ad.triage.budget import Budget
+from stream_ad.triage.grouping import Grouping
 from stream_ad.triage.ledger import Group, Ledger, Member
 from stream_ad.triage.migrations import upgrade_episode
 from stream_ad.triage.policy.network import load_policy
 from stream_ad.triage.pool import PREFIX, Pool
+from stream_ad.triage.repeats import Repeats
 from stream_ad.triage.reviews import Reviewer
 from stream_ad.triage.serial_table import name_code
 from stream_ad.triage.settings import DeskSettings
@@ -26,19 +39,24 @@ CANDIDATE_WAIT_S = 5.0  # an alert for the same moment may still be on its way f
 STALE_S = 86_400.0  # after a day, nobody remembers what was switched
 SECOND_CHANCES = (8, 64, 512)  # repeats at which a dismissal, which may be wrong, is offered for review
 SELDOM_HARMLESS = ("oscillation", "tampering")
-MOST_RETIRED = 5_000
-MOST_NAME = 200
-MOST_NOTE = 4_000
+MOST_SHELVES = 1_000  # they go out with every status, which must fit a Kafka message
+MOST_RETIRED = 5_000  # as many as the ledger keeps without a verdict
 
 
 class _State(Struct):
     budget: Budget
     serial: int = 0
     turn: int = 0  # spaces cannot be compared, so they take turns
+    shelves: list[Shelve] = []
 
 
 _STORED_STATE = StoredFormat("desk", _State)
 _STORED_REVISIONS = StoredFormat("retired", dict[str, int])
+
+
+def _may_hold(shelve: Shelve, now: float) -> bool:
+    """Only the detector knows when a number of rows has passed."""
+    return bool(shelve.rows) or (shelve.time or 0) + shelve.seconds > now
 
 
 class Desk:
@@ -58,9 +76,10 @@ class Desk:
             if isinstance(message, Episode):
                 self._take_episode(upgrade_episode(message))
             elif isinstance(message, Shelve):
-                self._shelve(message)
+                self._shelve(message, now)
             else:
-                self._take_feedback(message)
+                self._take_answer(message, now)
+        self._grouping.pass_time()
         if self._pool and (allowed := budget.allowed(self._settings.budget)):
             self._review(allowed, budget.now - CANDIDATE_WAIT_S, now)
         return self._revisions()
@@ -68,7 +87,10 @@ class Desk:
     def flush(self, now: float) -> list[Item]:
         """The input is over: spend what is left of this hour's budget."""
         self._state.budget.advance(now)
+        self._repeats.end_runs(math.inf)
         self._review(self._state.budget.left(self._settings.budget), math.inf, now)
+        for serial in sorted(self._ledger.open_groups()):  # their `end` may have been held back
+            self._ledger.touch(self._ledger.groups[serial])
         return self._revisions()
 
     def status(self, now: float) -> DeskStatus:
@@ -81,12 +103,15 @@ class Desk:
             open_items=len(self._ledger.open_groups()),
             verdicts=self._ledger.verdicts,
             demoted=sum(group.repeats for group in self._ledger.groups.values()),
+            shelves=[shelve for shelve in self._state.shelves if _may_hold(shelve, now)],
         )
 
     def unattended(self) -> Counter[Kind]:
         """The open alerts that nobody has acknowledged, judged or accepted."""
         groups = (self._ledger.groups[serial] for serial in self._ledger.open_groups())
-        return Counter(group.kind for group in groups if group.priority == "alert" and not group.handled)
+        return Counter(
+            group.sent.kind for group in groups if group.priority == "alert" and not group.answered
+        )
 
     def snapshot(self) -> dict[str, bytes]:
         """A part that has not changed is the same object as last time; one that is gone has no key."""
@@ -101,7 +126,9 @@ class Desk:
         self._ledger = Ledger(self._state.serial, parts)
         candidates = [part for key, part in parts.items() if key.startswith(PREFIX)]
         self._pool = Pool(self._settings.pool, self._ledger.judged_items, candidates)
-        self._reviewer = Reviewer(self._policy, self._pool, self._ledger, self.counts)
+        self._repeats = Repeats(self._ledger, self._state.budget, self.counts)
+        self._grouping = Grouping(self._ledger, self._repeats)
+        self._reviewer = Reviewer(self._policy, self._pool, self._ledger, self.counts, self._repeats)
 
     def _take_episode(self, episode: Episode) -> None:
         ledger = self._ledger
@@ -111,20 +138,12 @@ class Desk:
                 self._offer(episode)
             return
         member = Member.of(episode)
-        if known:
-            if known.episode.priority == "review" or (
-                known.demoted and episode.revision > known.episode.revision
-            ):
-                self._withdraw(episode.id)
-            if known.episode.priority == "review" and not known.demoted:
-                group = ledger.groups[known.group]
-                group.priority, group.raised = "alert", episode.raised
-            elif episode.revision < known.episode.revision or member.checksum == known.checksum:
-                return
-            member.serial, member.group = known.serial, known.group
-            member.demoted, member.first_of_event = known.demoted, known.first_of_event
-            member.kinds = list(dict.fromkeys(known.kinds + member.kinds))
-        self.counts["demoted"] += grouping.place(ledger, member)
+        is_stale = known and (episode.revision < known.episode.revision or member.checksum == known.checksum)
+        if known and known.episode.priority == "alert" and is_stale:
+            return
+        if not known or known.demoted:
+            self._withdraw(episode.id)
+        self._grouping.place(member, known)
         if member.demoted and episode.state == "closed":
             repeats = ledger.groups[member.group].repeats
             if repeats in SECOND_CHANCES or (repeats == 1 and episode.kind in SELDOM_HARMLESS):
@@ -143,39 +162,57 @@ class Desk:
         if waiting := self._pool.find(episode_id):
             self._pool.drop_where(lambda rows: rows["serial"] == waiting.serial)
 
-    def _shelve(self, shelve: Shelve) -> None:
+    def _shelve(self, shelve: Shelve, now: float) -> None:
+        shelves = [it for it in self._state.shelves if it.source != shelve.source and _may_hold(it, now)]
         if shelve.seconds or shelve.rows:
+            act = shelve.act or str(self._ledger.next_serial())
+            shelves.append(
+                replace(shelve, time=shelve.time or now, act=act, by=shelve.by[: answers.MOST_NAME])
+            )
             self._pool.drop_where(lambda rows: rows["source"] == name_code(shelve.source))
+        self._state.shelves = shelves[-MOST_SHELVES:]
 
-    def _take_feedback(self, feedback: Verdict | Acknowledge | Accept) -> None:
-        group = self._ledger.items.get(feedback.id)
+    def _take_answer(self, answer: Answer, now: float) -> None:
+        ledger = self._ledger
+        group = ledger.items.get(answer.id)
         while group and group.merged_into:
-            group = self._ledger.items.get(group.merged_into)
+            group = ledger.items.get(group.merged_into)
         if not group:
             self.counts["unknown_ids"] += 1
             log.warning(
-                "ignored feedback for %.40r: no such item, or one too old to be remembered", feedback.id
+                "ignored feedback for %.40r: no such item, or one too old to be remembered", answer.id
             )
             return
-        if isinstance(feedback, Acknowledge):
-            group.acknowledged_by = feedback.by[:MOST_NAME]
-        elif isinstance(feedback, Accept):
-            group.accepted = not feedback.undo
+        entry = answers.entry_for(answer, group, now)
+        if entry is None:
+            return
+        group.history = answers.bounded([*group.history, entry])
+        ledger.touch(group)
+        if not entry.refused:
+            self._apply(answer, group, entry.by)
+
+    def _apply(self, answer: Answer, group: Group, by: str) -> None:
+        if answers.replaces_note(answer):
+            group.note = answer.note[: answers.MOST_NOTE]
+        if isinstance(answer, Acknowledge):
+            group.acknowledged_by = None if answer.undo else by
+        elif isinstance(answer, Accept):
+            group.accepted = not answer.undo
         else:
-            self._judge(group, feedback)
-        self._ledger.touch(group)
+            group.verdict_by = by
+            self._judge(group, answer)
+        if not (answers.takes_back(answer) and group.answered):
+            self._grouping.mark_seen(group)
 
     def _judge(self, group: Group, verdict: Verdict) -> None:
-        group.verdict_by, group.note = verdict.by[:MOST_NAME], verdict.note[:MOST_NOTE]
         if verdict.verdict == group.verdict:
             return
         self.counts["verdicts"] += 1
-        members, label = items.leading(self._ledger.members_of(group)), None
-        # A flood mixes unrelated events, so its verdict says nothing about any one pattern.
-        if verdict.verdict in ("anomaly", "normal") and members and not group.flood:
-            label = members[0].embedding if len(members[0].embedding.vector) else None
+        members, label = items.ranked(self._ledger.members_of(group)), None
+        if verdict.verdict in ("anomaly", "normal") and members and len(members[0].embedding.vector):
+            label = members[0].embedding
         self._ledger.judge(group, verdict.verdict, label)
-        grouping.release(self._ledger, group)
+        self._grouping.release(group)
 
     def _review(self, allowed: int, arrived_by: float, now: float) -> None:
         state, pool, reviews = self._state, self._pool, list[Group]()
@@ -206,8 +243,8 @@ class Desk:
                 group.revision = self._last_revisions.get(group.id, 0)
             if item := items.revise(ledger, group):
                 revisions.append(item)
-                if group.counted_as != item.priority and not item.merged_into:
-                    group.counted_as = item.priority
+                if group.sent.counted_as != item.priority and not item.merged_into:
+                    group.sent.counted_as = item.priority
                     self.counts[f"items:{item.priority}:{item.kind}"] += 1
         ledger.changed.clear()
         if surplus := ledger.surplus():

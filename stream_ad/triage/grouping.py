@@ -1,197 +1,211 @@
-"""Puts each alerting episode in an item, or holds it back as the repeat of a dismissed one."""
+"""Puts each alerting episode in an item, and looks again at every revision.
+
+An episode shares an item in only two ways: as a view of the item's own event, or as a repeat of it. Either
+holds only while the episode tells nothing that the analyst would miss. Otherwise it gets an item of its own.
+"""
 
 import numpy as np
+from msgspec.structs import replace
 
-from stream_ad.records import episode_id
-from stream_ad.triage import relations
+from stream_ad.triage import comparison, relations
+from stream_ad.triage.items import ranked
 from stream_ad.triage.ledger import Group, Ledger, Member
-from stream_ad.triage.serial_table import name_code
+from stream_ad.triage.repeats import Repeats
 
-FLOOD_EVENTS = 10
-FLOOD_S = 600.0
-MOST_EPISODES = 10_000  # of one event
-MOST_GATHERED = 500  # after which a sequel or a flood goes on in a new item
-MOST_DEMOTED = 200
-DEMOTED_WITH_EVIDENCE = 3
+MOST_EPISODES = 10_000  # of one event, whose ids and sources must fit a Kafka message
+YOUNG_S = 120.0  # while an item is young, each revision brings more of its evidence
+LONGER = 1.5  # after that, lasting longer is news at this factor, which passes a detector's doubling
 
-
-def place(ledger: Ledger, member: Member) -> bool:
-    """Take a new or revised alert. Returns whether it was counted as one more repeat."""
-    home = None if member.demoted else ledger.groups.get(member.group)
-    if home and relations.outgrows(member, home):
-        _leave(ledger, member, home)
-        home = None
-    relatives = _relatives(ledger, member)
-    if not home and not any(same_event for _, same_event in relatives):
-        if original := relations.dismissed_original(ledger, member):
-            return demote(ledger, member, original)
-        member.first_of_event = not relatives
-    if member.demoted:
-        _uncount(ledger, member)
-    target = _unite(ledger, member, home, [other for other, _ in relatives])
-    # What was demoted back as a repeat turns out to be part of something new.
-    index = ledger.index
-    demoted = index["demoted"] & relations.family(index, member) & relations.same_event(index, member)
-    for other in ledger.where(demoted):
-        _uncount(ledger, other)
-        _move(ledger, [other], target)
-    return False
+_REASONS = {
+    "disturbance": "It is large enough to matter.",
+    "oscillation": "The swing is sustained.",
+    "tampering": "One PMU is at odds with its neighbours.",
+    "data-quality": "Data was lost or could not be trusted.",
+    "unexplained": "The score passed the source's alert limit.",
+}
 
 
-def _unite(ledger: Ledger, member: Member, home: Group | None, relatives: list[Member]) -> Group:
-    """Bring a member and its relatives into one item, as far as the analyst has not handled theirs."""
-    homes = {other.group: ledger.groups[other.group] for other in relatives}
-    if home:
-        homes[home.serial] = home
-    target = min(homes.values(), key=lambda it: (it.flood, not it.handled, it.serial), default=None)
-    if target is None:
-        target = _open_item(ledger, member)
-    elif home and (home.handled or target.flood or _would_hide(ledger, home, target)):
-        target = home
-    _move(ledger, [member], target)
-    for group in homes.values():
-        if not (group is target or group.handled or target.flood or _would_hide(ledger, group, target)):
-            _absorb(ledger, group, target, relatives, member)
-    return target
+class Grouping:
+    def __init__(self, ledger: Ledger, repeats: Repeats) -> None:
+        self._ledger, self._repeats = ledger, repeats
 
+    def place(self, member: Member, known: Member | None) -> None:
+        """Take a new alert, or a revision of `known`."""
+        if known is None:
+            self._take_new(member)
+        elif known.is_repeat:
+            member.serial = known.serial
+            if not self._repeats.extend(member, known):
+                self._ledger.drop(self._ledger.index["serial"] == known.serial)
+                member.serial = 0
+                self._leave_repeats(member, known)
+        else:
+            self._revise(member, known)
 
-def _would_hide(ledger: Ledger, group: Group, target: Group) -> bool:
-    return target.verdict == "normal" and any(
-        relations.outgrows(it, target) for it in ledger.members_of(group)
-    )
+    def pass_time(self) -> None:
+        while overdue := self._repeats.overdue():
+            self._repeats.uncount(overdue[0])
+            self._open_item(self._ledger.occurrence(overdue[0].occurrence))
+        self._repeats.end_runs()
 
+    def mark_seen(self, group: Group) -> None:
+        """An answer stands for the item as it is now."""
+        for member in self._ledger.members_of(group):
+            if member.answered_severity is not None:
+                member.answered_severity = None
+                self._ledger.put(member)
 
-def _leave(ledger: Ledger, member: Member, home: Group) -> None:
-    """The dismissed item stays as it was judged, and the episode starts afresh."""
-    members = ledger.members_of(home)
-    if len(members) == 1:
-        home.last_episode = members[0].episode
-    ledger.drop(ledger.index["serial"] == member.serial)
-    ledger.touch(home)
-    member.serial = member.group = 0
+    def release(self, group: Group) -> None:
+        """A dismissal was taken back, so the alerts that it demoted go out after all."""
+        ledger = self._ledger
+        demoted = ledger.members_of(group, demoted=True)
+        ledger.drop(ledger.index["demoted"] & (ledger.index["group"] == group.serial))
+        if demoted:
+            group.run = 0
+        group.repeats = 0
+        for member in sorted(demoted, key=lambda it: it.episode.start):
+            if member.episode.priority == "alert":
+                self._take_new(_unplaced(member))
 
-
-def demote(ledger: Ledger, member: Member, original: Group) -> bool:
-    """Demote a repeat. Returns whether it counts as a new one, and not as more of the last."""
-    if member.demoted and member.group != original.serial:
-        _uncount(ledger, member)
-    index = ledger.index
-    theirs = index["demoted"] & (index["group"] == original.serial)
-    counted = not (theirs & relations.same_event(index, member)).any()
-    member.group, member.demoted, member.first_of_event = original.serial, True, False
-    ledger.put(member)
-    demoted = ledger.members_of(original, demoted=True)
-    for older in demoted[:-DEMOTED_WITH_EVIDENCE]:
-        if older.evidence:
-            older.evidence = b""
-            ledger.put(older)
-    if len(demoted) > MOST_DEMOTED:
-        ledger.drop(ledger.index["serial"] == demoted[0].serial)
-    original.repeats += counted
-    ledger.touch(original)
-    return counted
-
-
-def release(ledger: Ledger, group: Group) -> None:
-    """A dismissal was taken back, so the alerts that it demoted go out after all."""
-    for member in ledger.members_of(group, demoted=True):
-        if member.demoted and member.episode.priority == "alert":
-            place(ledger, member)
-    ledger.drop(ledger.index["demoted"] & (ledger.index["group"] == group.serial))
-    group.repeats = 0
-
-
-def _relatives(ledger: Ledger, member: Member) -> list[tuple[Member, bool]]:
-    """The alerts whose item may take a member, and whether each is the very same event."""
-    index, relatives = ledger.index, []
-    tight = relations.same_event(index, member)
-    related = (tight | relations.sequel(index, member)) & relations.family(index, member)
-    related &= ~index["demoted"] & (index["serial"] != member.serial)
-    for serial in np.unique(index["group"][related]).tolist():
-        group, inside = ledger.groups[serial], index["group"] == serial
-        size, same, ties = np.count_nonzero(inside), tight, related & inside
-        if group.priority != "alert" or size >= MOST_EPISODES or relations.outgrows(member, group):
-            continue
-        if group.handled and member.episode.kind == "data-quality":
-            # The same trouble again is old news; another trouble, or a later one elsewhere, is not.
-            same = tight & (index["start"] <= index["start"][inside].min() + relations.TOGETHER_S)
-            ties &= same | (index["source"] == name_code(member.episode.source)) & (
-                index["cause"] == name_code(member.episode.cause)
-            )
-        elif group.handled:
-            ties &= same
-        if size >= MOST_GATHERED:
-            ties &= same
-        # One member speaks for an ordinary item, so a fleet-wide event costs no more than a small one.
-        relatives += [
-            (other, bool((ties & same).any())) for other in ledger.where(ties, None if group.flood else 1)
-        ]
-    return relatives
-
-
-def _open_item(ledger: Ledger, member: Member) -> Group:
-    index, episode = ledger.index, member.episode
-    near = (
-        index["first_of_event"]
-        & relations.family(index, member)
-        & (np.abs(index["start"] - episode.start) < FLOOD_S)
-    )
-    flood = np.count_nonzero(near) >= FLOOD_EVENTS
-    if flood:
-        for serial in np.unique(index["group"][near]).tolist():
-            group = ledger.groups[serial]
-            if group.flood and not group.handled and ledger.size(group) < MOST_GATHERED:
-                return group
-        reason = f"More than {FLOOD_EVENTS} unrelated alerts came within 10 minutes; the rest gather here."
-    elif episode.kind == "data-quality":
-        reason = "Data was lost or could not be trusted."
-    else:
-        reason = "The score passed the source's alert limit."
-    group = ledger.add_group(free_id(ledger, member), "alert", reason)
-    group.flood = bool(flood)
-    if len(member.embedding.vector) and not flood:
-        group.similar = ledger.judged_items(member.embedding.space, len(member.embedding.vector)).similar(
-            member.embedding.vector
-        )
-    return group
-
-
-def free_id(ledger: Ledger, member: Member) -> str:
-    """The episode's own id, unless an item that it has left still bears that."""
-    item_id = member.episode.id
-    while item_id in ledger.items:
-        item_id = episode_id(member.episode.source, member.episode.start, item_id)
-    return item_id
-
-
-def _uncount(ledger: Ledger, member: Member) -> None:
-    original, index = ledger.groups[member.group], ledger.index
-    if (
-        np.count_nonzero(
-            index["demoted"] & (index["group"] == member.group) & relations.same_event(index, member)
-        )
-        <= 1
-    ):
-        original.repeats = max(original.repeats - 1, 0)
-    ledger.touch(original)
-    member.demoted, member.group = False, 0
-
-
-def _move(ledger: Ledger, members: list[Member], target: Group) -> None:
-    for member in members:
-        member.first_of_event &= member.group in (0, target.serial)
-        member.group = target.serial
+    def _revise(self, member: Member, known: Member) -> None:
+        ledger = self._ledger
+        group = ledger.groups[known.group]
+        promoted = known.episode.priority == "review"
+        if group.answered and (
+            promoted or not comparison.is_no_news(member, known, comparison.margin(group))
+        ):
+            self._supersede(known)
+            if not self._join_unanswered([member]):
+                self._open_item([member], f"It is item {group.id} again, changed since it was answered.")
+            return
+        member.serial = known.serial
+        if member.episode.kind != known.episode.kind and not self._fit(member, group.serial):
+            ledger.drop(ledger.index["serial"] == known.serial)
+            ledger.touch(group)
+            member.serial = 0
+            self._take_new(member)
+            return
+        member.group = member.occurrence = group.serial
+        member.answered_severity = known.known_severity if group.answered else None
         ledger.put(member)
-    ledger.touch(target)
+        if group.priority == "review" and not group.answered:
+            group.priority, group.raised = "alert", member.episode.raised
+        if not _only_lasts(member, known, group):
+            ledger.touch(group)
+        if not group.answered:
+            self._unite(member, group, self._peers(member))
+
+    def _supersede(self, known: Member) -> None:
+        """The answered item keeps the episode as it was, closed."""
+        ledger = self._ledger
+        ledger.drop(ledger.index["serial"] == known.serial)
+        ledger.put(replace(known, serial=0, superseded=True, episode=replace(known.episode, state="closed")))
+        ledger.touch(ledger.groups[known.group])
+
+    def _peers(self, member: Member, drifts: bool = True) -> list[Member]:
+        """One alert from each other occurrence that is a member's event, the nearest onset first."""
+        index = self._ledger.index
+        related = relations.same_event(index, member)
+        if drifts and member.limit:
+            related |= relations.same_drift(index, member)
+        rows = index[
+            related & index["alert"] & ~index["superseded"] & (index["occurrence"] != member.occurrence)
+        ]
+        rows = rows[np.argsort(np.abs(rows["start"] - member.episode.start), kind="stable")]
+        _, firsts = np.unique(rows["occurrence"], return_index=True)
+        peers = [self._ledger.members[serial] for serial in rows["serial"][np.sort(firsts)].tolist()]
+        return [
+            peer
+            for peer in peers
+            if self._ledger.groups[peer.group].priority == "alert" and self._fit(member, peer.occurrence)
+        ]
+
+    def _fit(self, member: Member, *occurrences: int) -> bool:
+        rows = self._ledger.index[np.isin(self._ledger.index["occurrence"], occurrences)]
+        rows = rows[rows["serial"] != member.serial]
+        return len(rows) < MOST_EPISODES and relations.is_one_event(rows, member)
+
+    def _take_new(self, member: Member) -> None:
+        if self._join_unanswered([member]):
+            return
+        for peer in self._peers(member, drifts=False):
+            if peer.is_repeat:
+                if not self._repeats.extend(member, peer):
+                    self._leave_repeats(member, peer)
+                return
+            if self._join_answered(member, self._ledger.groups[peer.group]):
+                return
+        if not self._repeats.take([member]):
+            self._open_item([member])
+
+    def _leave_repeats(self, member: Member, peer: Member) -> None:
+        """A member shows that the occurrence of `peer` is no repeat of its item after all."""
+        self._repeats.uncount(peer)
+        members = [member, *self._ledger.occurrence(peer.occurrence)]
+        self._ledger.drop(self._ledger.index["occurrence"] == peer.occurrence)
+        members = [_unplaced(it) for it in members]
+        if not (self._join_unanswered(members) or self._repeats.take(members)):
+            self._open_item(members)
+
+    def _join_unanswered(self, members: list[Member]) -> bool:
+        """The analyst has yet to look at such an item, so any view of its event may join it."""
+        peers = self._peers(members[0])
+        for peer in peers:
+            group = self._ledger.groups[peer.group]
+            if not (peer.is_repeat or group.answered) and all(
+                self._fit(it, group.serial) for it in members[1:]
+            ):
+                self._ledger.move(members, group)
+                self._unite(members[0], group, peers)
+                return True
+        return False
+
+    def _join_answered(self, member: Member, group: Group) -> bool:
+        """A late view of an answered event is no news, unless it is different or worse."""
+        for known in self._ledger.occurrence(group.serial):
+            if comparison.is_no_news(member, known, comparison.margin(group)):
+                member.answered_severity = known.known_severity
+                self._ledger.move([member], group)
+                return True
+        return False
+
+    def _unite(self, member: Member, group: Group, peers: list[Member]) -> None:
+        """A member may show that other items, or what passed for repeats, are part of its event."""
+        ledger = self._ledger
+        for peer in peers:
+            other = ledger.groups[peer.group]
+            if peer.occurrence == group.serial or not self._fit(member, group.serial, peer.occurrence):
+                continue
+            if peer.is_repeat:
+                self._repeats.uncount(peer)
+                ledger.move(ledger.occurrence(peer.occurrence), group)
+                continue
+            group, other = sorted((group, other), key=lambda it: it.serial)
+            if not any(it.history or it.occurrences > 1 for it in (group, other)):
+                members = ledger.occurrence(other.serial)
+                other.merged_into, other.last_episode = group.id, ranked(members)[0].episode
+                ledger.touch(other)
+                ledger.move(members, group)
+            group = ledger.groups[member.group]
+
+    def _open_item(self, members: list[Member], reason: str = "") -> None:
+        ledger, lead = self._ledger, ranked(members)[0]
+        group = ledger.add_group(
+            ledger.free_id(members[0].episode), "alert", reason or _REASONS[lead.episode.kind]
+        )
+        group.similar = ledger.similar(lead)
+        ledger.move(members, group)
 
 
-def _absorb(ledger: Ledger, group: Group, target: Group, relatives: list[Member], member: Member) -> None:
-    """A flood gives up only the episodes that belong to the event."""
-    members = ledger.members_of(group)
-    movers = [other for other in relatives if other.group == group.serial] if group.flood else members
-    if ledger.size(target) + len(movers) > MOST_EPISODES:
-        movers = []
-    _move(ledger, movers, target)
-    if len(movers) == len(members):
-        group.merged_into, group.last_episode = target.id, (members or [member])[0].episode
-    ledger.touch(group)
+def _unplaced(member: Member) -> Member:
+    return replace(member, serial=0, group=0, occurrence=0, demoted=False)
+
+
+def _only_lasts(member: Member, known: Member, group: Group) -> bool:
+    """Whether a revision says only that an old item goes on. A fleet would send such news without end."""
+    new, old = member.episode, known.episode
+    return (
+        new.state == "open"
+        and replace(new, revision=old.revision, end=old.end, summary=old.summary) == old
+        and YOUNG_S < member.lasted_s < LONGER * (group.sent.end - new.start)
+    )

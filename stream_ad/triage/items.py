@@ -1,87 +1,122 @@
 """Writes a group of episodes as the item that the analyst sees."""
 
+from collections.abc import Iterable
+from typing import TypeVar
+
 import crc32c
 import msgspec
 from msgspec.structs import replace
 
-from stream_ad.records import Item
+from stream_ad.records import Episode, Item, ScoreTrace, Trace
+from stream_ad.triage.comparison import CLEARLY_WORSE
 from stream_ad.triage.ledger import Evidence, Group, Ledger, Member
 
 MOST_BYTES = 900_000  # Kafka's default limit is 1 MB
-MOST_CHANNELS = 24
-MOST_SUMMARY = 1_000
-EPISODES_WITH_EVIDENCE = 3
+MOST_CLAUSES = 3  # what a reader takes in at a glance; the summary counts the rest
+MOST_CLAUSE = 1_000  # characters, which only outlandish names reach
+EPISODES_WITH_EVIDENCE = 3  # as many charts as fit a screen
+WELL_DAMPED = 0.05  # the usual planning criterion for a mode's damping ratio
+_SHORTENED = " Its lists were shortened to fit a message."
+
+T = TypeVar("T")
 
 
-def leading(members: list[Member]) -> list[Member]:
-    """Most responsible first; of equals, the earliest."""
-    return sorted(members, key=lambda it: (-it.embedding.score, it.episode.start, it.episode.id))
+def ranked(members: list[Member]) -> list[Member]:
+    """The worst first. Lost data has no size, so there the longest is the worst."""
+    return sorted(
+        members,
+        key=lambda it: (
+            -it.embedding.score,
+            -it.episode.condition * (it.end - it.episode.start),
+            it.episode.start,
+            it.episode.id,
+        ),
+    )
 
 
 def revise(ledger: Ledger, group: Group, forgotten: bool = False) -> Item | None:
     """The item's next revision, unless it would say the same as the last."""
-    members = [Member.of(group.last_episode)] if group.last_episode else leading(ledger.members_of(group))
-    for member in members[EPISODES_WITH_EVIDENCE:]:
-        if member.evidence:
-            member.evidence = b""
-            ledger.put(member)
+    members = [Member.of(group.last_episode)] if group.last_episode else ranked(ledger.members_of(group))
+    members.insert(0, members.pop(_leading(members)))
+    for member in [member for member in members if member.evidence][EPISODES_WITH_EVIDENCE:]:
+        member.evidence = b""
+        ledger.put(member)
     item = _describe(group, members)
+    item = replace(item, worsened=_worsened(group, item, members))
     if forgotten:
         item = replace(item, state="closed", reason="Closed to make room, as too many items are open.")
     while len(message := msgspec.json.encode(item)) > MOST_BYTES:
         item = _shorten(item)
     checksum = crc32c.crc32c(message)
-    if checksum == group.checksum:
+    if checksum == group.sent.checksum:
         return None
-    group.checksum, group.kind = checksum, item.kind
+    group.sent.checksum, group.sent.kind, group.sent.end = checksum, item.kind, item.end
     group.revision += 1
     return replace(item, revision=group.revision)
 
 
+def _leading(members: list[Member]) -> int:
+    """Tampering or a sustained oscillation tells the most, then the event, then the state that it left."""
+
+    def precedence(episode: Episode) -> int:
+        if episode.kind == "tampering":
+            return 0
+        if episode.kind == "oscillation":
+            return 0 if (episode.damping or 0) < WELL_DAMPED else 2
+        return 1 if episode.kind == "disturbance" and not episode.condition else 2
+
+    return min(range(len(members)), key=lambda place: precedence(members[place].episode))
+
+
+def _trouble(episode: Episode) -> str:
+    """An event is one trouble whichever quantity shows it. Each condition and each loss is its own."""
+    is_own = episode.condition or episode.kind == "data-quality"
+    return f"{episode.kind}/{episode.cause}" if is_own else episode.kind
+
+
+def _worsened(group: Group, item: Item, members: list[Member]) -> int:
+    sent, troubles = group.sent, {f"{item.priority}/{_trouble(it.episode)}" for it in members}
+    if item.severity > CLEARLY_WORSE * sent.severity or not troubles <= set(sent.troubles):
+        # An item of format 1 has no record of this, and must not seem to worsen by the upgrade.
+        if sent.troubles or not sent.checksum:
+            sent.worsened = group.revision + 1
+        sent.severity, sent.troubles = (
+            max(item.severity, sent.severity),
+            sorted(troubles.union(sent.troubles)),
+        )
+    return sent.worsened
+
+
+def _distinct(values: Iterable[T]) -> list[T]:
+    return [value for value in dict.fromkeys(values) if value]
+
+
 def _describe(group: Group, members: list[Member]) -> Item:
+    """`members` has the leading one first."""
     episodes = [member.episode for member in members]
-    # The largest swing of an oscillation's item may be the step that set it off.
-    headline = next(
-        (
-            member
-            for member in members
-            if member.episode.kind in ("oscillation", "tampering")
-            and member.episode.severity >= (0.2 if member.episode.frequency_hz else 1) * episodes[0].severity
-            and not group.flood
-        ),
-        members[0],
-    )
-    shown = [
-        msgspec.msgpack.decode(member.evidence, type=Evidence)
-        for member in members[:EPISODES_WITH_EVIDENCE]
-        if member.evidence
-    ] or [Evidence()]
-    sources = list(dict.fromkeys(episode.source for episode in episodes))
-    channels = dict.fromkeys(channel for episode in episodes[:MOST_CHANNELS] for channel in episode.channels)
-    traces = {(trace.source, trace.channel): trace for trace in shown[0].evidence}
-    for trace in (other.evidence[0] for other in shown[1:] if other.evidence):
-        traces.setdefault((trace.source, trace.channel), trace)
+    lead, by_onset = episodes[0], sorted(members, key=lambda it: (it.episode.start, it.episode.id))
+    ongoing = group.chattering or any(episode.state == "open" for episode in episodes)
+    types = _distinct(it.event for it in sorted(episodes, key=lambda it: it is not lead and it.condition))
+    evidence, scores = _evidence(members)
     return Item(
         id=group.id,
         revision=0,
-        episodes=[
-            member.episode.id for member in sorted(members, key=lambda it: (it.episode.start, it.episode.id))
-        ],
+        episodes=[member.episode.id for member in by_onset if not member.superseded],
         merged_into=group.merged_into,
         priority=group.priority,
-        kind=headline.episode.kind,
-        state="open" if any(it.state == "open" for it in episodes) and not group.last_episode else "closed",
-        start=min(episode.start for episode in episodes),
+        kind=lead.kind,
+        state="open" if ongoing and not group.last_episode else "closed",
+        start=by_onset[0].episode.start,
         raised=min(episode.raised for episode in episodes) if group.raised is None else group.raised,
         end=max(episode.end for episode in episodes),
-        sources=sources,
-        channels=list(channels)[:MOST_CHANNELS],
-        severity=episodes[0].severity,
-        frequency_hz=headline.episode.frequency_hz,
-        summary=_summary(group, headline, members, len(sources)),
-        evidence=list(traces.values()),
-        scores=shown[0].scores,
-        model=episodes[0].model,
+        sources=list(dict.fromkeys(episode.source for episode in episodes)),
+        channels=_distinct(channel for episode in episodes for channel in episode.channels),
+        severity=max(episode.severity for episode in episodes),
+        frequency_hz=lead.frequency_hz,
+        summary=_summary(group, members),
+        evidence=evidence,
+        scores=scores,
+        model=lead.model,
         verdict=group.verdict,
         verdict_by=group.verdict_by,
         note=group.note,
@@ -90,28 +125,55 @@ def _describe(group: Group, members: list[Member]) -> Item:
         repeats=group.repeats,
         acknowledged_by=group.acknowledged_by,
         accepted=group.accepted,
+        event=types[0] if types else None,
+        location=_distinct(place for episode in episodes for place in episode.location),
+        measured=lead.measured,
+        damping=next((episode.damping for episode in episodes if episode.damping is not None), None),
+        causes=_distinct(episode.cause for episode in episodes),
+        occurrences=group.occurrences,
+        history=group.history,
     )
 
 
-def _summary(group: Group, headline: Member, members: list[Member], sources: int) -> str:
-    if len(members) == 1:
-        return headline.episode.summary[:MOST_SUMMARY]
-    extent = f"{len(members):,} episodes" + (f" on {sources:,} sources" if sources > 1 else "")
-    if group.flood:
-        return f"A flood of alerts, {extent}; the worst is {headline.episode.summary[:MOST_SUMMARY]}"
-    # Each sort of trouble gets a clause, so that none hides behind the worst.
-    sorts: dict[str, str] = {}
-    newest = sorted(members, key=lambda member: (member.episode.start, member.episode.id))[-100:]
-    for member in [headline, *reversed(newest)]:
-        kind = member.episode.kind
-        sorts.setdefault(
-            member.episode.cause if kind == "data-quality" else kind, member.episode.summary.rstrip(".")
-        )
-    return f"{'; '.join(list(sorts.values())[:3])[:MOST_SUMMARY]} ({extent})."
+def _evidence(members: list[Member]) -> tuple[list[Trace], ScoreTrace | None]:
+    """All traces of the first episode that has evidence, and the first trace of the others."""
+    shown = [msgspec.msgpack.decode(it.evidence, type=Evidence) for it in members if it.evidence] or [
+        Evidence()
+    ]
+    traces = {(trace.source, trace.channel): trace for trace in shown[0].evidence}
+    for trace in (other.evidence[0] for other in shown[1:] if other.evidence):
+        traces.setdefault((trace.source, trace.channel), trace)
+    return list(traces.values()), shown[0].scores
+
+
+def _summary(group: Group, members: list[Member]) -> str:
+    """Each sort of trouble gets a clause about its worst episode, so that none hides behind another."""
+    clauses: dict[str, str] = {}
+    for episode in (member.episode for member in members):
+        cut = "..." * (len(episode.summary) > MOST_CLAUSE)
+        clauses.setdefault(_trouble(episode), episode.summary[:MOST_CLAUSE] + cut)
+    if len(members) == 1 and group.occurrences == 1:
+        return next(iter(clauses.values()))
+    told = [clause.removesuffix(".") for clause in clauses.values()][:MOST_CLAUSES]
+    if len(clauses) > len(told):
+        told.append(f"and {len(clauses) - len(told)} more")
+    sources = len({member.episode.source for member in members})
+    extent = (
+        f"the worst of {group.occurrences:,} times" if group.occurrences > 1 else f"{len(members):,} episodes"
+    )
+    return f"{'; '.join(told)} ({extent}{f' on {sources:,} sources' if sources > 1 else ''})."
 
 
 def _shorten(item: Item) -> Item:
     """Only outlandish names or traces get here. The lesser half of the largest part goes."""
-    parts = {name: getattr(item, name) for name in ("evidence", "scores", "sources", "channels", "episodes")}
-    name = max(parts, key=lambda name: len(msgspec.json.encode(parts[name])))
-    return replace(item, **{name: None if name == "scores" else parts[name][: len(parts[name]) // 2]})
+    names = ("evidence", "scores", "sources", "channels", "episodes", "location", "causes", "history")
+    name = max(names, key=lambda name: len(msgspec.json.encode(getattr(item, name))))
+    part = getattr(item, name)
+    half = (
+        None
+        if name == "scores"
+        else part[(len(part) + 1) // 2 :]
+        if name == "history"
+        else part[: len(part) // 2]
+    )
+    return replace(item, reason=item.reason.removesuffix(_SHORTENED) + _SHORTENED, **{name: half})

@@ -6,11 +6,21 @@ from collections.abc import Iterable, Mapping
 import crc32c
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stream_ad.packing import StoredFormat
-from stream_ad.records import Episode, Flags, Judgement, Kind, Priority, ScoreTrace, Trace
+from stream_ad.records import (
+    Episode,
+    Flags,
+    HistoryEntry,
+    Judgement,
+    Kind,
+    Priority,
+    ScoreTrace,
+    Trace,
+    episode_id,
+)
 from stream_ad.triage import migrations
 from stream_ad.triage.policy.memory import Embedding, JudgedItems
 from stream_ad.triage.serial_table import SerialTable, name_code
@@ -24,18 +34,24 @@ KEPT_SHARE = 0.9  # forgetting in batches makes a new item cheap
 
 INDEX = [
     ("group", np.int64),
+    ("occurrence", np.int64),
     ("source", np.int64),
-    ("cause", np.int64),
+    ("place", np.int64),
+    ("family", np.int64),
+    ("limit", np.int64),
     ("bytes", np.int64),
     ("start", np.float64),
     ("end", np.float64),  # infinite while open
+    ("due", np.float64),
     ("frequency_hz", np.float64),
     ("alert", np.bool_),
-    ("quality", np.bool_),
     ("demoted", np.bool_),
-    ("first_of_event", np.bool_),
+    ("superseded", np.bool_),
     ("labelled", np.bool_),
 ]
+# The kinds that are not named here are what the grid itself does.
+GRID, LOST_DATA, TAMPERING = range(3)
+_FAMILIES = {"data-quality": LOST_DATA, "tampering": TAMPERING}
 
 
 class Evidence(Struct):
@@ -51,28 +67,75 @@ class Member(Struct, kw_only=True):
     embedding: Embedding
     step_s: float  # between its source's windows
     checksum: int  # of the episode as it came
-    kinds: list[Kind]  # of all its revisions
     serial: int = 0
     group: int = 0
-    demoted: bool = False  # a demoted repeat of its group, and no part of the item
-    first_of_event: bool = False  # the first that was seen of its event
+    occurrence: int = 0  # shared by the episodes of one event; the group's serial for the item's first
+    demoted: bool = False  # a repeat of a dismissed item, which only counts it
+    superseded: bool = False  # a copy of an episode as it was answered, before it went on in a new item
+    answered_severity: float | None = None  # what the item's answer stands for, if not the episode's own
+    due: float = math.inf  # on the desk's clock: when an open repeat has outlasted its original
 
     @classmethod
     def of(cls, episode: Episode) -> "Member":
-        evidence = msgspec.msgpack.encode(Evidence(episode.evidence, episode.scores))
         times = episode.scores.times if episode.scores else []
         return cls(
             episode=replace(episode, evidence=[], scores=None, vector=[]),
-            evidence=evidence,
+            evidence=msgspec.msgpack.encode(Evidence(episode.evidence, episode.scores)),
             embedding=Embedding.of(episode),
             step_s=float(np.median(np.diff(times[:8]))) if len(times) > 1 else 0.0,
             checksum=crc32c.crc32c(msgspec.msgpack.encode(episode)),
-            kinds=[episode.kind],
         )
+
+    @property
+    def key(self) -> str:
+        return f"{self.episode.id}/{self.serial}" if self.superseded else self.episode.id
 
     @property
     def end(self) -> float:
         return math.inf if self.episode.state == "open" else self.episode.end
+
+    @property
+    def lasted_s(self) -> float:
+        return self.episode.end - self.episode.start
+
+    @property
+    def family(self) -> int:
+        return _FAMILIES.get(self.episode.kind, GRID)
+
+    @property
+    def place(self) -> int:
+        """Its PMU as a number, or else its source."""
+        return name_code(next(iter(self.episode.location), self.episode.source))
+
+    @property
+    def limit(self) -> int:
+        """The limit that it has passed as a number, or 0."""
+        return name_code(self.episode.cause) if self.episode.event == "limit" else 0
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.occurrence != self.group
+
+    @property
+    def known_severity(self) -> float:
+        """The size against which later episodes are measured, so that small steps cannot add up unseen."""
+        return self.episode.severity if self.answered_severity is None else self.answered_severity
+
+    @property
+    def tone_hz(self) -> float:
+        return (self.episode.kind == "oscillation" and self.episode.frequency_hz) or math.nan
+
+
+class Sent(Struct, kw_only=True):
+    """What an item's revisions have said so far."""
+
+    checksum: int = 0  # of the last, so that no change means no revision
+    kind: Kind = "unexplained"
+    counted_as: Priority | None = None
+    end: float = -math.inf
+    worsened: int = 0  # see `Item.worsened`
+    severity: float = 0.0  # at that revision
+    troubles: list[str] = []
 
 
 class Group(Struct, kw_only=True):
@@ -83,29 +146,38 @@ class Group(Struct, kw_only=True):
     touched: int
     priority: Priority
     reason: str
-    flood: bool = False
     raised: float | None = None  # of a review
-    reviewed_span: tuple[float, float] = (math.inf, -math.inf)  # the span of a review and its near-copies
+    reviewed_span: tuple[float, float] = (math.inf, -math.inf)  # of a review and its near-copies
     similar: list[str] = []
     merged_into: str | None = None
     last_episode: Episode | None = None  # what an item still shows once its episodes have left
     revision: int = 0
-    kind: Kind = "unexplained"  # as last sent
-    counted_as: Priority | None = None
-    checksum: int = 0  # of the last revision, so that no change means no revision
+    sent: Sent = field(default_factory=Sent)
     verdict: Judgement | None = None
     verdict_by: str = ""
     note: str = ""
     judged: int = 0  # when, as a serial
     label: Embedding | None = None
-    repeats: int = 0
     acknowledged_by: str | None = None
     accepted: bool = False
+    history: list[HistoryEntry] = []
+    occurrences: int = 1
+    repeats: int = 0  # occurrences that were demoted
+    run: int = 0  # repeats since the last quiet spell
+    run_ends: float = math.inf  # on the desk's clock
 
     @property
-    def handled(self) -> bool:
-        """Nobody will look at it again, so a new event must not hide in it."""
+    def answered(self) -> bool:
+        """Nobody will look at it again, so nothing new may hide in it."""
         return self.verdict is not None or self.accepted or self.acknowledged_by is not None
+
+    @property
+    def dismissed(self) -> bool:
+        return self.verdict == "normal"
+
+    @property
+    def chattering(self) -> bool:
+        return self.run > 0 and self.occurrences > 1 and not self.dismissed
 
 
 _STORED_GROUP = StoredFormat("item", Group, [migrations.group_1])
@@ -113,7 +185,7 @@ _STORED_MEMBER = StoredFormat("episode", Member, [migrations.member_1])
 
 
 class Ledger:
-    """Change a member or a group, then `put` or `touch` it: the index and the snapshot follow."""
+    """Change a member or a group, then `put`, `save` or `touch` it: the index and the snapshot follow."""
 
     def __init__(self, serial: int, parts: Mapping[str, bytes]) -> None:
         self.serial = serial
@@ -122,6 +194,7 @@ class Ledger:
         self.members: dict[int, Member] = {}
         self.episodes: dict[str, Member] = {}
         self.changed: dict[int, Group] = {}  # since the desk last sent revisions
+        self.running: dict[int, Group] = {}  # those with a run of repeats
         self._index = SerialTable(INDEX)
         self._judged: dict[int, Group] = {}
         self._judged_by_space: dict[str, JudgedItems] = {}
@@ -132,6 +205,8 @@ class Ledger:
             self.groups[group.serial] = self.items[group.id] = group
             if group.verdict:
                 self._judged[group.serial] = group
+            if group.run:
+                self.running[group.serial] = group
         members = [_STORED_MEMBER.unpack(part) for key, part in parts.items() if key.startswith("episode/")]
         for member in sorted(members, key=lambda member: member.serial):
             self.put(member)
@@ -155,26 +230,38 @@ class Ledger:
     def members_of(self, group: Group, demoted: bool = False) -> list[Member]:
         return self.where((self.index["group"] == group.serial) & (self.index["demoted"] == demoted))
 
-    def size(self, group: Group) -> int:
-        return int(np.count_nonzero(self.index["group"] == group.serial))
+    def occurrence(self, serial: int) -> list[Member]:
+        return self.where(self.index["occurrence"] == serial)
 
     def put(self, member: Member) -> None:
         episode = member.episode
         member.serial = member.serial or self.next_serial()
-        self.members[member.serial] = self.episodes[episode.id] = self._unsaved[f"episode/{episode.id}"] = (
-            member
-        )
-        quality = episode.kind == "data-quality"
-        names = (member.group, name_code(episode.source), name_code(episode.cause) if quality else 0)
-        figures = (
-            MEMBER_BYTES + len(member.evidence),
-            episode.start,
-            member.end,
-            episode.frequency_hz or math.nan,
-        )
-        flags = (episode.priority == "alert", quality, member.demoted, member.first_of_event)
-        labelled = self.groups[member.group].label is not None
-        self._index.put((member.serial, *names, *figures, *flags, labelled))
+        self.members[member.serial] = self.episodes[member.key] = member
+        self._unsaved[f"episode/{member.key}"] = member
+        names = (member.group, member.occurrence, name_code(episode.source), member.place)
+        figures = (MEMBER_BYTES + len(member.evidence), episode.start, member.end, member.due, member.tone_hz)
+        labelled = self.groups[member.group].verdict in ("anomaly", "normal")
+        flags = (episode.priority == "alert", member.demoted, member.superseded, labelled)
+        self._index.put((member.serial, *names, member.family, member.limit, *figures, *flags))
+
+    def move(self, members: Iterable[Member], group: Group) -> None:
+        """Make members part of an item's first occurrence."""
+        for member in members:
+            member.group = member.occurrence = group.serial
+            member.demoted, member.due = False, math.inf
+            self.put(member)
+        self.touch(group)
+
+    def free_id(self, episode: Episode) -> str:
+        """For a new item: the episode's own id, unless an item that it has left still bears that."""
+        item_id = episode.id
+        while item_id in self.items:
+            item_id = episode_id(episode.source, episode.start, item_id)
+        return item_id
+
+    def similar(self, member: Member) -> list[str]:
+        vector = member.embedding.vector
+        return self.judged_items(member.embedding.space, len(vector)).similar(vector) if len(vector) else []
 
     def add_group(self, item_id: str, priority: Priority, reason: str) -> Group:
         serial = self.next_serial()
@@ -182,16 +269,24 @@ class Ledger:
         self.groups[serial] = self.items[item_id] = group
         return group
 
-    def touch(self, group: Group) -> None:
+    def save(self, group: Group) -> None:
+        """For a change that need not go out yet."""
         group.touched = self.next_serial()
-        self.changed[group.serial] = self._unsaved[f"item/{group.id}"] = group
+        self._unsaved[f"item/{group.id}"] = group
+        self.running.pop(group.serial, None)
+        if group.run:
+            self.running[group.serial] = group
+
+    def touch(self, group: Group) -> None:
+        self.save(group)
+        self.changed[group.serial] = group
 
     def judge(self, group: Group, verdict: Judgement | None, label: Embedding | None) -> None:
         group.verdict, group.label, group.judged = verdict, label, self.next_serial()
         self._judged.pop(group.serial, None)
         if verdict:
             self._judged[group.serial] = group
-        self.index["labelled"][self.index["group"] == group.serial] = label is not None
+        self.index["labelled"][self.index["group"] == group.serial] = verdict in ("anomaly", "normal")
         self._judged_by_space.clear()
 
     def judged_items(self, space: str, width: int) -> JudgedItems:
@@ -206,7 +301,8 @@ class Ledger:
         return self._judged_by_space[space]
 
     def open_groups(self) -> set[int]:
-        return set(self.index["group"][np.isinf(self.index["end"]) & ~self.index["demoted"]].tolist())
+        ongoing = self.index["group"][np.isinf(self.index["end"]) & ~self.index["demoted"]]
+        return {*ongoing.tolist(), *(serial for serial, group in self.running.items() if group.chattering)}
 
     def surplus(self) -> list[Group]:
         """The groups to forget: closed before open, unjudged before judged, the longest untouched first."""
@@ -237,15 +333,16 @@ class Ledger:
             serials.append(group.serial)
             del self.groups[group.serial], self.items[group.id]
             self._unsave(f"item/{group.id}")
+            self.running.pop(group.serial, None)
             if self._judged.pop(group.serial, None):
                 self._judged_by_space.clear()
         self.drop(np.isin(self.index["group"], serials))
 
     def drop(self, unwanted: Flags) -> None:
         for serial in self._index.drop(unwanted):
-            episode_id = self.members.pop(serial).episode.id
-            del self.episodes[episode_id]
-            self._unsave(f"episode/{episode_id}")
+            key = self.members.pop(serial).key
+            del self.episodes[key]
+            self._unsave(f"episode/{key}")
 
     def _unsave(self, key: str) -> None:
         self._parts.pop(key, None)

@@ -60,12 +60,22 @@ def candidate_1(candidate: dict[str, Any]) -> dict[str, Any]:
 
 
 def member_1(member: dict[str, Any]) -> dict[str, Any]:
-    member = _renamed(
-        member, exhibit="evidence", sketch="embedding", held="demoted", founder="first_of_event"
-    )
-    return member | {"episode": _episode_1(member["episode"])}
+    member = _renamed(member, exhibit="evidence", sketch="embedding", held="demoted")
+    occurrence = member["serial" if member["demoted"] else "group"]
+    return member | {"episode": _episode_1(member["episode"]), "occurrence": occurrence}
 
 
 def group_1(group: dict[str, Any]) -> dict[str, Any]:
-    group = _renamed(group, echoes="reviewed_span", remains="last_episode")
-    return group | {"last_episode": group["last_episode"] and _episode_1(group["last_episode"])}
+    history = []
+    if group["acknowledged_by"] is not None:
+        history.append({"type": "acknowledge", "by": group["acknowledged_by"]})
+    if group["accepted"]:
+        history.append({"type": "accept"})
+    if group["verdict"] or group["note"]:
+        by, verdict, note = group["verdict_by"], group["verdict"], group["note"]
+        history.append({"type": "verdict", "by": by, "verdict": verdict, "note": note})
+    return _renamed(group, echoes="reviewed_span") | {
+        "last_episode": group["remains"] and _episode_1(group["remains"]),
+        "sent": {name: group[name] for name in ("checksum", "kind", "counted_as")},
+        "history": [entry | {"time": None} for entry in history],
+    }

@@ -5,11 +5,12 @@ from collections import Counter
 import numpy as np
 
 from stream_ad.records import Flags
-from stream_ad.triage import grouping, relations
+from stream_ad.triage import relations
 from stream_ad.triage.ledger import Group, Ledger, Member
 from stream_ad.triage.policy.network import Policy
 from stream_ad.triage.policy.ranking import rank
 from stream_ad.triage.pool import Pool
+from stream_ad.triage.repeats import Repeats
 
 COMPANION_OVER_CUT = 2.0  # a fifth of all windows pass the cut, but noise seldom doubles it
 COMPANION_SHARE = 0.5  # of the reviewed candidate's severity
@@ -19,7 +20,10 @@ CHANCE_SIGMAS = 4  # of a Poisson count
 
 
 class Reviewer:
-    def __init__(self, policy: Policy | None, pool: Pool, ledger: Ledger, counts: Counter[str]) -> None:
+    def __init__(
+        self, policy: Policy | None, pool: Pool, ledger: Ledger, counts: Counter[str], repeats: Repeats
+    ) -> None:
+        self._repeats = repeats
         self._policy, self._pool, self._ledger, self._counts = policy, pool, ledger, counts
 
     def pick(self, space: str, wanted: int, arrived_by: float) -> list[Group]:
@@ -48,35 +52,25 @@ class Reviewer:
             return known.demoted and known.episode.priority == "alert"  # a demoted alert's second chance
         if relations.is_covered(ledger.index, member):
             self._counts["covered"] += 1
-        elif original := relations.dismissed_original(ledger, member):
-            self._counts["demoted"] += grouping.demote(ledger, member, original)
-        elif review := relations.continued_review(ledger, member):
+            return False
+        if self._repeats.demote_candidate(member):
+            return False
+        if review := relations.continued_review(ledger, member):
             review.reviewed_span = (min(review.reviewed_span[0], start), max(review.reviewed_span[1], start))
-            ledger.touch(review)
+            ledger.save(review)
             self._counts["covered"] += 1
-        else:
-            return True
-        return False
+        return review is None
 
     def _open(self, member: Member, rows: np.ndarray, row: int, gone: Flags) -> Group:
         ledger, episode = self._ledger, member.episode
-        similar = (
-            ledger.judged_items(member.embedding.space, len(member.embedding.vector)).similar(
-                member.embedding.vector
-            )
-            if len(member.embedding.vector)
-            else []
-        )
+        similar = ledger.similar(member)
         demoted = ledger.episodes.get(episode.id)
         reason = self._reason(similar, float((rows["score"] > rows["score"][row]).mean()), demoted)
-        group = ledger.add_group(grouping.free_id(ledger, member), "review", reason)
+        group = ledger.add_group(ledger.free_id(episode), "review", reason)
         group.similar, group.reviewed_span = similar, (episode.start, episode.end)
         group.raised = float(rows["raised"][rows["source"] == rows["source"][row]].max())
         member.serial = demoted.serial if demoted else 0
-        for joiner in [member, *self._companions(member, rows, row, gone)]:
-            joiner.group = group.serial
-            ledger.put(joiner)
-        ledger.touch(group)
+        ledger.move([member, *self._companions(member, rows, row, gone)], group)
         return group
 
     def _companions(self, member: Member, rows: np.ndarray, row: int, gone: Flags) -> list[Member]:

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from stream_ad.console.table import print_items
+from stream_ad.records import Measured
 from tests.console.support import make_item
 
 UNRULY = "[red]bus\x1b[2J\x9b\n\u2028\u202eé"
@@ -33,6 +34,14 @@ def test_json_is_one_printable_line_an_item_and_keeps_names_exact(capsys):
     (line,) = capsys.readouterr().out.splitlines()
     assert line.isprintable()
     assert json.loads(line)["sources"] == [UNRULY]
+
+
+def test_the_table_gives_the_diagnosis(capsys):
+    measured = Measured("freq", "Hz", 60.0, 59.94)
+    print_items(
+        [make_item(event="load-loss", location=list("abcd"), measured=measured, damping=0.052)], False
+    )
+    assert "[load-loss; at a, b, c +1; freq from 60 to 59.94 Hz; damping 5.2%]" in capsys.readouterr().out
 
 
 def test_no_items(capsys):

@@ -48,6 +48,36 @@ def loss(source, start, seconds=12.0, **fields):
     return alert(source, start, seconds, **{"id": episode_id(source, start, "gap")} | usual | bare | fields)
 
 
+def dip(source, start, severity=2.0, **fields):
+    """An event. Dips of one source look alike."""
+    usual = {"cause": "voltage", "vector": pattern(1), "severity": severity}
+    return alert(source, start, **usual | fields)
+
+
+def limit(source, start, **fields):
+    usual = {"cause": "low voltage", "event": "limit", "summary": f"{source}: the voltage is low."}
+    return _condition(source, start, **usual | fields)
+
+
+def swing(source, start, **fields):
+    usual = {
+        "kind": "oscillation",
+        "cause": "oscillation",
+        "frequency_hz": 0.7,
+        "summary": f"{source} swings.",
+    }
+    return _condition(source, start, **usual | fields)
+
+
+def _condition(source, start, **fields):
+    usual = {"id": episode_id(source, start, fields["cause"]), "condition": True, "state": "open"}
+    return dip(source, start, **usual | fields)
+
+
+def revised(episode, **fields):
+    return replace(episode, **{"revision": episode.revision + 1} | fields)
+
+
 class Queue:
     """A desk, and what a reader of its topic would hold."""
 
@@ -55,6 +85,7 @@ class Queue:
         self.settings = DeskSettings(**settings)
         self.desk = Desk(self.settings)
         self.latest = {}
+        self.sent = []
         self.now = 0.0
 
     def send(self, *inbox, at=None):
@@ -65,6 +96,11 @@ class Queue:
         for message in messages:
             self.send(message)
 
+    def live(self, episodes):
+        """Each at the time that it would come."""
+        for episode in episodes:
+            self.send(episode, at=max(self.now, episode.end))
+
     def flush(self):
         return self.read(self.desk.flush(self.now))
 
@@ -72,6 +108,7 @@ class Queue:
         for item in revisions:
             assert item.id not in self.latest or item.revision == self.latest[item.id].revision + 1
             self.latest[item.id] = item
+        self.sent += revisions
         return revisions
 
     def restart(self):

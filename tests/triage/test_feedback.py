@@ -50,7 +50,7 @@ def test_a_dismissed_pattern_is_demoted_and_counted_across_a_restart(dismissed):
     repeat = [switching(1000), switching(1000.5, "b")]
     queue.each(repeat)
     queue.restart()
-    queue.each([*repeat, switching(2000, severity=3.0)])
+    queue.each([*repeat, switching(2000, severity=2.2)])
     [item] = queue.items
     assert (item.repeats, item.end, queue.desk.status(0).demoted) == (2, 2, 2)
 
@@ -58,7 +58,9 @@ def test_a_dismissed_pattern_is_demoted_and_counted_across_a_restart(dismissed):
 @pytest.mark.parametrize(
     "change",
     [
-        {"severity": 10.0},
+        {"severity": 2.4},
+        {"cause": "flow"},
+        {"event": "fault"},
         {"seconds": 300},
         {"source": "c"},
         {"channels": ["freq"]},
@@ -82,12 +84,12 @@ def test_a_repeat_that_grows_alerts_after_all(dismissed):
 def test_a_dismissed_event_that_grows_alerts_again():
     queue, episode = Queue(), switching(0, state="open")
     queue.each(
-        [episode, Verdict(id=episode.id, verdict="normal"), replace(episode, revision=1, severity=3.0)]
+        [episode, Verdict(id=episode.id, verdict="normal"), replace(episode, revision=1, severity=2.1)]
     )
     assert len(queue.items) == 1
     queue.each([replace(episode, revision=2, severity=9.0), replace(episode, revision=3, severity=20.0)])
     assert [(it.verdict, it.state, it.severity) for it in queue.items] == [
-        ("normal", "closed", 3),
+        ("normal", "closed", 2.1),
         (None, "open", 20),
     ]
 
@@ -96,8 +98,8 @@ def test_a_much_larger_witness_of_a_dismissed_event_alerts(dismissed):
     queue, _ = dismissed
     queue.each([alert("c", 1, severity=30.0), alert("d", 1.5)])
     assert [(item.verdict, item.sources) for item in queue.items] == [
-        ("normal", ["a", "b", "d"]),
-        (None, ["c"]),
+        ("normal", ["a", "b"]),
+        (None, ["c", "d"]),
     ]
 
 
@@ -121,7 +123,7 @@ def test_taking_a_dismissal_back_raises_what_it_held(dismissed, answer):
 
 def test_a_dismissal_that_keeps_repeating_is_asked_about_again(dismissed):
     queue, original = dismissed
-    queue.each(switching(1000 * n) for n in range(1, 10))
+    queue.each(switching(1000 * n) for n in range(1, 9))
     [review] = queue.flush()
     assert review.priority == "review" and original in review.reason
     queue.send(Verdict(id=review.id, verdict="anomaly"))

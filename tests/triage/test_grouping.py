@@ -4,9 +4,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from stream_ad.records import Acknowledge, Trace, Verdict
+from stream_ad.records import Acknowledge, Measured, Trace, Verdict
 from stream_ad.triage import grouping, ledger
-from tests.triage.support import Queue, alert, loss
+from tests.triage.support import Queue, alert, dip, limit, loss, swing
 
 
 def ringing(episode, frequency_hz):
@@ -70,12 +70,75 @@ def test_unrelated_events_stay_apart():
     assert len(queue.items) == 7
 
 
-def test_a_close_sequel_is_a_new_revision():
+def test_an_event_soon_after_another_is_its_own_item():
     queue = Queue()
-    queue.send(alert("a", 100))
-    [item] = queue.send(alert("a", 106, kind="tampering", summary="a: v_ang left its peers.", severity=1.5))
-    assert (item.revision, len(item.episodes), item.end) == (2, 2, 108)
-    assert "v_ang left its peers" in item.summary
+    queue.each([alert("a", 100), alert("a", 106, severity=1.5)])
+    assert len(queue.items) == 2
+
+
+def test_a_chain_of_near_onsets_ends():
+    queue = Queue()
+    queue.each(alert(f"s{n}", 100 + 2 * n) for n in range(30))
+    assert [len(item.sources) for item in queue.items] == [6] * 5
+
+
+def test_two_modes_that_begin_together_are_two_items():
+    queue = Queue()
+    queue.each([ringing(alert("a", 100, 60), 0.4), ringing(alert("b", 100, 60), 0.7)])
+    assert [item.frequency_hz for item in queue.items] == [0.4, 0.7]
+
+
+def test_a_limit_belongs_to_the_event_that_it_began_with():
+    measured = Measured("freq", "Hz", 60.0, 59.4)
+    trip = dip("a", 100, event="generation-loss", location=["p2", "p1"], measured=measured, damping=0.08)
+    queue = Queue()
+    queue.each([limit("a", 101, severity=9.0), trip, dip("b", 100.5, severity=1.2, location=["p3", "p1"])])
+    [item] = queue.items
+    assert item.summary == "a: v_mag fell by 3%; a: the voltage is low (3 episodes on 2 sources)."
+    assert (item.event, item.measured, item.damping) == ("generation-loss", measured, 0.08)
+    assert (item.location, item.severity, item.state) == (["p2", "p1", "p3"], 9, "open")
+
+
+@pytest.mark.parametrize(
+    ("damping", "kind"), [(None, "oscillation"), (0.01, "oscillation"), (0.1, "disturbance")]
+)
+def test_a_sustained_oscillation_leads_the_event_that_set_it_off(damping, kind):
+    queue = Queue()
+    queue.each([dip("a", 100, severity=30.0, event="line-trip"), swing("a", 101, damping=damping)])
+    [item] = queue.items
+    assert (item.kind, item.event, item.damping) == (kind, "line-trip", damping)
+
+
+def test_a_slow_drift_past_one_limit_is_one_item_until_it_is_answered():
+    queue = Queue()
+    queue.each(limit("pdc", 50 * n, location=[f"p{n}"]) for n in range(5))
+    queue.each(
+        [limit("pdc", 220, cause="high frequency"), Acknowledge(id=queue.items[0].id), limit("pdc", 250)]
+    )
+    assert [len(item.episodes) for item in queue.items] == [5, 1, 1]
+
+
+def test_a_limit_stays_with_its_own_event_when_another_pmu_has_just_passed_it():
+    queue = Queue()
+    queue.each([dip("a", 80), limit("a", 80), dip("b", 110), limit("b", 110)])
+    assert [item.sources for item in queue.items] == [["a"], ["b"]]
+
+
+def test_tampering_leads_the_event_that_it_forged():
+    queue = Queue()
+    queue.each(
+        [
+            dip("pdc", 100, 9.0, location=["p1"]),
+            limit("pdc", 100, kind="tampering", event=None, location=["p1"]),
+        ]
+    )
+    assert [(item.kind, len(item.episodes)) for item in queue.items] == [("tampering", 2)]
+
+
+def test_a_summary_counts_the_troubles_that_it_leaves_out():
+    queue = Queue()
+    [item] = queue.send(*(loss(f"s{n}", 100, cause=f"cause {n}") for n in range(5)))
+    assert "and 2 more" in item.summary and len(item.causes) == 5
 
 
 def test_a_second_event_during_the_first_is_its_own_item():
@@ -94,40 +157,11 @@ def test_a_handled_item_takes_late_witnesses_but_hides_no_second_event(feedback)
     assert [len(item.episodes) for item in queue.items] == [2, 1]
 
 
-def test_alerts_past_ten_in_ten_minutes_gather_in_one_item():
-    episodes = [alert(f"s{n}", 100 + 15 * n) for n in range(30)]
-    queue = Queue()
-    queue.each(episodes)
-    assert len(queue.items) == 11
-    assert queue.items[-1].episodes == [episode.id for episode in episodes[10:]]
-    assert set(queue.items[-1].sources) == {episode.source for episode in episodes[10:]}
-    queue.each([loss("x", 500), alert("y", 2000)])
-    assert [item.sources for item in queue.items[11:]] == [["x"], ["y"]]
-
-
-def test_recurring_loss_is_one_item_that_names_each_trouble():
-    queue = Queue()
-    queue.each(loss("a", 1000 * n, 10 + n) for n in range(20))
-    queue.send(loss("a", 20_000, summary="a: the channel f2 appeared.", cause="layout"))
-    [item] = queue.items
-    assert len(item.episodes) == 21 and "f2 appeared" in item.summary
-    queue.send(loss("a", 90_000))
-    assert len(queue.items) == 2
-
-
 def test_sources_that_fail_together_are_one_item():
     queue = Queue()
-    queue.each([loss("s3", 50), loss("s7", 300), *(loss(f"s{n}", 1000 + n / 100) for n in range(100))])
+    queue.each(loss(f"s{n}", 1000 + n / 100) for n in range(100))
     [item] = queue.items
     assert len(item.sources) == 100
-
-
-def test_a_dismissed_loss_takes_its_repeats_but_no_other_trouble():
-    queue = Queue()
-    [item] = queue.send(loss("a", 100))
-    queue.each([Verdict(id=item.id, verdict="normal"), loss("a", 200, 15), loss("b", 200)])
-    queue.send(loss("a", 300, summary="a: freq is frozen.", cause="frozen"))
-    assert [len(item.episodes) for item in queue.items] == [2, 1, 1]
 
 
 def test_episodes_repeated_after_a_crash_change_nothing():
@@ -152,12 +186,13 @@ def test_an_item_fits_a_kafka_message():
     [item] = queue.send(Verdict(id=item.id, verdict="normal", note="x" * 2_000_000))
     assert len(msgspec.json.encode(item)) < 1_000_000
     assert len(item.episodes) == 600 and item.sources[0] == episodes[0].source
+    assert "shortened" in item.reason
 
 
 def test_a_full_item_goes_on_in_another(monkeypatch):
-    monkeypatch.setattr(grouping, "MOST_GATHERED", 10)
+    monkeypatch.setattr(grouping, "MOST_EPISODES", 10)
     queue = Queue()
-    queue.each(loss("a", 100 * n) for n in range(25))
+    queue.each(loss(f"s{n}", 100) for n in range(25))
     assert [len(item.episodes) for item in queue.items] == [10, 10, 5]
 
 

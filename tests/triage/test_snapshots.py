@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from stream_ad.errors import UserError
 from stream_ad.records import Acknowledge, Shelve, Verdict
-from stream_ad.triage import grouping, ledger
-from tests.triage.support import Queue, alert, candidate, loss, pattern
+from stream_ad.triage import ledger
+from tests.triage.support import Queue, alert, candidate, dip, loss, pattern
 
 sources = st.sampled_from("abc")
 starts = st.sampled_from([0, 2, 4, 9, 20, 40, 300, 302, 2000, 9000])
@@ -17,6 +17,7 @@ life = {"revision": st.integers(0, 3), "state": st.sampled_from(["open", "closed
 answers = st.sampled_from(["anomaly", "normal", "normal", "unsure", None, "acknowledge"])
 messages = st.one_of(
     st.builds(alert, sources, starts, frequency_hz=st.sampled_from([None, None, 0.5]), **life, **traits),
+    st.builds(dip, sources, starts, severity=traits["severity"], **life),
     st.builds(candidate, sources, starts, **traits),
     st.builds(loss, sources, starts, **life),
     st.tuples(st.integers(0, 20), answers),
@@ -38,22 +39,16 @@ def addressed(message, ids):
 )
 def test_a_desk_restored_at_every_step_acts_like_one_that_ran_on(steps, tight):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(grouping, "FLOOD_EVENTS", 2)
         patch.setattr(ledger, "MOST_UNJUDGED", 4 if tight else 100)
         steady, restarted = Queue(pool=4), Queue(pool=4)
-        sent = []
         for inbox, pause_s in steps:
             inbox, now = [addressed(message, list(steady.latest)) for message in inbox], steady.now + pause_s
             assert steady.send(*inbox, at=now) == restarted.send(*inbox, at=now)
             restarted.restart()
-            sent += inbox
         assert steady.flush() == restarted.flush()
         assert steady.desk.snapshot() == restarted.desk.snapshot()
     if not tight:
-        # An episode that outgrew its dismissal is in the judged item too.
-        judged = {message.id for message in sent if isinstance(message, Verdict)}
-        judged |= {item.merged_into for item in steady.latest.values()}
-        listed = [episode for item in steady.items if item.id not in judged for episode in item.episodes]
+        listed = [episode for item in steady.items for episode in item.episodes]
         assert len(listed) == len(set(listed))
 
 
@@ -81,4 +76,7 @@ def test_a_snapshot_of_format_1_opens():
     [item] = queue.send(alert("a", 9000, vector=pattern(1)), at=20)
     assert (item.id, item.repeats, item.note) == (alert("a", 0).id, 2, "capacitor bank")
     assert item.evidence == alert("a", 0).evidence
-    assert len(queue.flush()) == 2
+    assert [(entry.verdict, entry.note) for entry in item.history] == [("normal", "capacitor bank")]
+    assert [item.priority for item in queue.flush()].count("review") == 2
+    queue.send(Verdict(id=item.id, verdict=None))
+    assert sum(item.priority == "alert" and item.state == "closed" for item in queue.items) == 3

@@ -1,0 +1,101 @@
+"""Whether an episode is the same trouble as another, and no worse."""
+
+import math
+
+import numpy as np
+
+from stream_ad.records import Flags, Floats
+from stream_ad.triage.ledger import LOST_DATA, Group, Member
+from stream_ad.triage.policy.memory import difference
+
+# An event at the least size that alerts is some 30 times the noise, so equal ones differ by a few percent.
+NOISE = 1.1
+CLEARLY_WORSE = 1.25  # enough to change the figure in an item's sentence
+FURTHER = 0.5  # of a step's size: an equal step from where the last one ended goes a whole size further
+SETTLING = 2.0  # how long an event takes to settle depends on the noise as much as on the event
+SETTLING_S = 30.0
+EDGES_S = 5.0  # how far the two ends of a condition may be misplaced together
+ALIKE = {"alert": 0.35, "review": 0.2}  # candidates lie close to the noise, and so to each other
+TUNE_HZ, TUNE_SHARE = 0.02, 0.03  # what a few cycles tell of a frequency
+
+
+def margin(group: Group) -> float:
+    """How many times larger than what an item has shown an episode may be, and still be no news."""
+    return NOISE if group.dismissed else CLEARLY_WORSE
+
+
+def in_tune(tones_hz: Floats | float, tone_hz: Floats | float) -> Flags:
+    """False where either is NaN."""
+    return np.less_equal(np.abs(tones_hz - tone_hz), TUNE_HZ + TUNE_SHARE * (tones_hz + tone_hz) / 2)
+
+
+def _differ(new: str | None, known: str | None) -> bool:
+    """A cause or a type that the detector has not yet told differs from none."""
+    return bool(new and known and new != known)
+
+
+def is_no_news(member: Member, known: Member, times: float) -> bool:
+    """For two views of one event: whether someone who has seen `known` has seen enough."""
+    new, old = member.episode, known.episode
+    # PMUs see one event in different quantities, but each condition is a trouble of its own.
+    cause_matters = new.condition or new.id == old.id
+    return (
+        (new.kind, new.condition) == (old.kind, old.condition)
+        and not (cause_matters and _differ(new.cause, old.cause))
+        and not _differ(new.event, old.event)
+        and (math.isnan(member.tone_hz + known.tone_hz) or bool(in_tune(member.tone_hz, known.tone_hz)))
+        and new.severity <= times * known.known_severity
+    )
+
+
+def looks_alike(member: Member, known: Member) -> bool:
+    return (
+        member.embedding.space == known.embedding.space
+        and len(member.embedding.vector) > 0
+        and set(member.episode.channels[:1]) <= set(known.episode.channels)
+        and bool(
+            difference(known.embedding.vector, member.embedding.vector) <= ALIKE[member.episode.priority]
+        )
+    )
+
+
+def longest_s(known: Member, times: float) -> float:
+    """How long a repeat of an episode may last."""
+    if known.episode.condition:
+        return times * known.lasted_s + max(EDGES_S, known.step_s)
+    return SETTLING * known.lasted_s + max(SETTLING_S, known.step_s)
+
+
+def _step(member: Member, known: Member) -> tuple[float, float]:
+    """The two changes, where both are measured in one channel; else zeros."""
+    new, old = member.episode.measured, known.episode.measured
+    if not (new and old) or new.channel != old.channel or new.before is None or old.before is None:
+        return 0.0, 0.0
+    return new.extreme - new.before, old.extreme - old.before
+
+
+def goes_the_other_way(member: Member, known: Member) -> bool:
+    return math.prod(_step(member, known)) < 0
+
+
+def _goes_further(member: Member, known: Member) -> bool:
+    change, known_change = _step(member, known)
+    new, old = member.episode.measured, known.episode.measured
+    return bool(
+        new and old and change * known_change > 0 and (new.extreme - old.extreme) / known_change > FURTHER
+    )
+
+
+def is_repeat(member: Member, known: Member, times: float) -> bool:
+    """For two separate events: whether a member is the same trouble on the same source, and no worse."""
+    new, old = member.episode, known.episode
+    channels = new.channels if member.family == LOST_DATA else new.channels[:1]
+    return (
+        (new.source, new.cause) == (old.source, old.cause)
+        and (member.place == known.place or not (new.location and old.location))
+        and new.event in (None, old.event)
+        and set(channels) <= set(old.channels)
+        and is_no_news(member, known, times)
+        and member.lasted_s <= longest_s(known, times)
+        and not _goes_further(member, known)
+    )
