@@ -247,6 +247,7 @@ class SourceStatus(Struct, frozen=True, kw_only=True):
     alerting: bool
     drifting: bool
     model: str
+    trouble: list[str] = []  # the causes of its open data-quality conditions, such as "frozen"
 
 
 class DeskStatus(Struct, frozen=True, kw_only=True):
