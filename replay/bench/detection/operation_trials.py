@@ -28,6 +28,7 @@ _IN_TIME_S = 3.0
 _LOGGED_STEP = 0.005
 _ONSET_SLACK_S = 2.0  # between a true onset and the detector's
 _AFTERMATH_S = 20.0  # an alert that starts so soon after an operation is laid to it
+_FAINT_VOLTAGE, _FAINT_DEG, _FAINT_HZ = 0.03, 0.5, 0.01  # no more than routine operations do
 _BLOCKS_A_STEP = 4
 _SEEDS = 100_000  # for each --seed
 _ARRANGEMENTS = {False: "one each", True: "concentrator"}
@@ -141,6 +142,7 @@ def found(runs: list[Run]) -> Row:
     groups = {
         **{str(type): [run for run in runs if run.truths[-1].type == type] for type in REAL},
         "after_routine": [run for run in runs if len(run.truths) > 1],
+        "faint": [run for run in runs if _faint(run.truths[-1])],
     }
     return {
         "events": len(runs),
@@ -151,6 +153,14 @@ def found(runs: list[Run]) -> Row:
         },
         "tampering": sum(it.kind == "tampering" for run in runs for it in run.alerts),
     }
+
+
+def _faint(truth: Truth) -> bool:
+    return (
+        truth.voltage_extreme < _FAINT_VOLTAGE
+        and truth.angle_jump_deg < _FAINT_DEG
+        and truth.hz_in_3s < _FAINT_HZ
+    )
 
 
 def not_quiet(run: Run) -> Iterator[Row]:
