@@ -1,28 +1,59 @@
-"""Loops over records and windows are compiled: one source brings too few of them a poll for NumPy to pay.
+"""Kernels: loops over records and windows, of which one poll brings too few for NumPy to pay.
 
-This uses two of Numba's internals, so `pyproject.toml` pins its minor version.
+They are plain Python, and run as such with NUMBA_DISABLE_JIT=1. Two of Numba's internals are used here for
+speed, so `pyproject.toml` pins its minor version. docs/development.md gives what each saves.
 """
 
+import sys
 import zlib
 from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.extending import is_jitted
 from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# A NumPy structured array, or one row of it. Compiled code reads its fields as attributes.
-Table = NDArray[np.void]
+# A NumPy structured array, and one row of it. Kernels read a row's fields as attributes.
+Table = NDArray[Any]
 Row = Any
 
 
-# Numba's cache watches a function's own file only, and these loops call into each other's. With a digest of
-# them all in its name, no function is ever loaded with a stale part.
-_DIGEST = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("features/*.py")))))
+def table_type(**fields: Any) -> np.dtype:
+    return np.dtype((np.record, list(fields.items())))
+
+
+def restored(table: Table, dtype: np.dtype) -> Table:
+    """A stored table in today's layout. Fields are matched by name, so their order and types may change."""
+    if table.dtype is dtype:
+        return table
+    if table.dtype == dtype:
+        return table.view(dtype)
+    fresh = np.zeros(table.shape, dtype)
+    for name in dtype.names or ():
+        fresh[name] = table[name]
+    return fresh
+
+
+@cache
+def _digest(module: ModuleType) -> int:
+    """Of all that goes into a module's kernels: this file, its own, and what it imports."""
+    parts: list[object] = [zlib.crc32(Path(str(path)).read_bytes()) for path in (__file__, module.__file__)]
+    for name, value in vars(module).items():
+        if is_jitted(value):
+            parts.append(value.__qualname__)
+        elif isinstance(value, ModuleType) and value.__name__.startswith("stream_ad."):
+            parts.append(_digest(value))
+        elif name.isupper() and type(value) in (int, float, tuple):
+            parts.append(value)
+    return zlib.crc32(repr(parts).encode())
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
@@ -34,15 +65,19 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 
 def compiled(function: Function, liberties: Collection[str] = ()) -> Function:
-    """It cannot allocate arrays, and in return no slice costs an atomic reference count.
+    """A kernel cannot allocate arrays, and in return no slice costs an atomic reference count.
 
     It keeps the interpreter's lock, so all callers may share their scratch arrays.
     """
-    function.__qualname__ += f"_{_DIGEST:08x}"
+    # Numba's cache watches a function's own file only, but it names each entry after the function.
+    function.__qualname__ += f"_{_digest(sys.modules[function.__module__]):08x}"
     options = {"error_model": "numpy", "forceinline": True, "fastmath": {"contract", *liberties}}
-    dispatcher = numba.njit(function, no_cfunc_wrapper=True, _nrt=False, **options)
-    dispatcher._cache = _Cache(function)
-    return cast(Function, dispatcher)
+
+    kernel = numba.njit(function, no_cfunc_wrapper=True, _nrt=False, **options)
+    if is_jitted(kernel):
+        with suppress(RuntimeError):  # no folder can be written, so each start compiles
+            kernel._cache = _Cache(function)
+    return cast(Function, kernel)
 
 
 def compiled_sums(function: Function) -> Function:

@@ -85,7 +85,7 @@ def unpack(kind: str, version: int, data: bytes, shape: type[T]) -> T:
 
 def stored_array(parts: Any) -> np.ndarray:
     """For a migration: the array that plain data holds. It may put arrays back as they are."""
-    return parts if isinstance(parts, np.ndarray) else _decode_array(np.ndarray, parts)  # type: ignore[no-any-return]
+    return parts if isinstance(parts, np.ndarray) else _decode_array(np.ndarray, parts)
 
 
 class StoredFormat(Generic[T]):

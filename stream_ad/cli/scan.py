@@ -44,7 +44,7 @@ def scan(
     bundle, read = load_bundle(model) if model else None, []
 
     def frames() -> Iterator[Frame]:
-        for chunk in read_files(files, reading):
+        for chunk in read_files(files, reading, detector):
             if scores:
                 read.append(RowsRead(chunk.path, chunk.frame.source, chunk.rows, chunk.frame.times))
             yield chunk.frame

@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from stream_ad.cli.options import check_output, files_argument, output_option, settings_option
-from stream_ad.detect.settings import RoleSettings
 from stream_ad.errors import UserError
 from stream_ad.model.settings import TrainSettings
 from stream_ad.telemetry.read_settings import ReadSettings
+from stream_ad.telemetry.role_settings import RoleSettings
 
 
 @click.command()
@@ -43,7 +43,7 @@ def train(
     check_output(output, files)
     frames = [
         it.frame if it.anomalous is None else it.frame.take(~it.anomalous)
-        for it in read_files(files, reading)
+        for it in read_files(files, reading, naming)
     ]
     if not (rows := sum(map(len, frames))):
         raise UserError("every row is labelled anomalous: give normal data, or remove the label column")

@@ -8,8 +8,8 @@ import numpy as np
 from stream_ad.detect.context import Request, Work
 from stream_ad.model.windows import SEQUENCE, Scorer
 
-_SOURCES_A_BATCH = 256
-_SOURCES_A_LOOK = 64
+_SOURCES_A_BATCH = 256  # enough to spread the cost of a pass through the ensemble
+_SOURCES_A_LOOK = 64  # an alert waits for the features of this many, a few milliseconds
 
 _Waiting = tuple[Work, Request]
 

@@ -1,41 +1,28 @@
 """The detector stage: frames in, episodes out. It does no I/O and is given the time."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
-from msgspec.structs import replace
-
-from stream_ad.detect.alerts import Alerts
 from stream_ad.detect.batching import drive
-from stream_ad.detect.context import Context, Output, Scored
+from stream_ad.detect.context import Context, Output, Scored, Work
+from stream_ad.detect.cut import RollingCut
 from stream_ad.detect.drift import DriftWatch
-from stream_ad.detect.intake import Intake
-from stream_ad.detect.quality import Losses
-from stream_ad.detect.rows import Rows
-from stream_ad.detect.series import Series
+from stream_ad.detect.rows import RowSource
+from stream_ad.detect.series.source import SeriesSource
 from stream_ad.detect.settings import DEFAULT_BASELINE, DetectorSettings
-from stream_ad.detect.silence import end_silence, has_fallen_silent, report_silence
 from stream_ad.detect.source import Countdown
-from stream_ad.detect.status import source_status
-from stream_ad.detect.threshold import RollingCut
-from stream_ad.features.extractor import LOST_S
-from stream_ad.model.bundle import Bundle, fits, shipped_bundle
-from stream_ad.packing import pack, unpack
-from stream_ad.records import Act, Episode, Frame, Layout, Shelve, SourceStatus
+from stream_ad.detect.stored import SNAPSHOT, Snapshot
+from stream_ad.model.bundle import Bundle, shipped_bundle
+from stream_ad.records import Accept, Act, Episode, Frame, Shelve, SourceStatus
 from stream_ad.settings import Span
-from stream_ad.telemetry.datasets import is_independent_rows
+from stream_ad.telemetry.datasets import holds_independent_rows
 
 __all__ = ["Detector", "Output", "Scored"]
 
-KIND, FORMAT = "detector snapshot", 1
-MOST_EARLY_SHELVES = 10_000
+MOST_EARLY_SHELVES = 10_000  # as many as there may be sources
 
 Outlet = Callable[[list[Episode]], None]
-
-
-def _unpack(data: bytes) -> Series | Rows | Shelve:
-    return unpack(KIND, FORMAT, data, Series | Rows | Shelve)  # type: ignore[arg-type]
+AnySource = SeriesSource | RowSource
 
 
 class Detector:
@@ -43,7 +30,7 @@ class Detector:
         """Without `scores`, the output may leave out each window's."""
         self.counts: Counter[str] = Counter()
         self._context = Context(settings, bundle or shipped_bundle(), self.counts, scores)
-        self._sources: dict[str, Series | Rows] = {}
+        self._sources: dict[str, AnySource] = {}
         self._early_shelves: dict[str, Shelve] = {}  # for sources that have sent nothing yet
         self._drift: dict[str, DriftWatch] = {}
 
@@ -58,23 +45,17 @@ class Detector:
 
         Whenever an alert may have begun, `early` is given the episodes so far, and the output lacks them.
         """
-        touched: dict[str, Series | Rows] = {}
-        taken = 0
+        touched: dict[str, AnySource] = {}
+        context, taken = self._context, 0
         for frame in frames:
             source = self._sources.get(frame.source) or self._admit(frame, baseline)
             if source is not None and (records := len(frame.times)):
-                source.inbox.append(frame)
-                source.waiting += records
-                source.records += records
-                source.heard = now
+                source.receive(frame, now, context)
                 touched[frame.source] = source
                 taken += records
         self.counts["records"] += taken
-        for source in touched.values():
-            if isinstance(source, Series) and source.provisional:
-                end_silence(source, self._context)
-        self._work([it for it in touched.values() if isinstance(it, Rows) or it.is_due()], early=early)
-        for name in self._context.output.refused:
+        self._drive([source.work(context) for source in touched.values() if source.is_due()], early)
+        for name in context.output.refused:
             self._sources.pop(name, None)
         return self._take_output()
 
@@ -82,51 +63,26 @@ class Detector:
         """The silence timer. Call it only while no input is waiting, or lag would pass for silence."""
         for source in self._sources.values():
             source.heard = now if source.heard is None else source.heard
-        silent = [
-            it for it in self._sources.values() if isinstance(it, Series) and has_fallen_silent(it, now)
-        ]
-        self._work(silent)
-        # Rows have no rhythm to fall silent from, but their last span must not wait for ever either.
-        for rows in (it for it in self._sources.values() if isinstance(it, Rows)):
-            if now - (rows.heard or 0.0) > LOST_S:
-                rows.work(self._context, final=True)
-                rows.heard = math.inf
-        drive([report_silence(source, self._context) for source in silent], self._context.bundle.score)
+        self._drive([it.time_out(self._context) for it in self._sources.values() if it.has_timed_out(now)])
         return self._take_output()
 
     def apply(self, act: Act) -> Output:
         """An act takes effect at its source's newest record."""
-        if isinstance(act, Shelve) and act.source not in self._sources:
-            if len(self._early_shelves) < MOST_EARLY_SHELVES:
+        match act:
+            case Accept():
+                for source in self._caught_up(act.sources):
+                    source.accept(act, self._context)
+            case Shelve() if act.source in self._sources:
+                for source in self._caught_up([act.source]):
+                    source.shelve(act, self._context)
+            case Shelve() if len(self._early_shelves) < MOST_EARLY_SHELVES:
                 self._early_shelves[act.source] = act
-            return Output()
-        names = [act.source] if isinstance(act, Shelve) else act.sources
-        sources = [self._sources[name] for name in names if name in self._sources]
-        self._work(sources)
-        for source in sources:
-            if isinstance(source, Rows):
-                source.shelved = Countdown.of(act) if isinstance(act, Shelve) else source.shelved
-            elif isinstance(act, Shelve):
-                if source.provisional:
-                    end_silence(source, self._context)
-                source.shelve(act, self._context)
-            else:
-                source.accept(act, self._context)
         return self._take_output()
 
     def flush(self) -> Output:
         """The input is over: score the tails."""
-        self._work(self._sources.values(), final=True)
+        self._drive([source.work(self._context, final=True) for source in self._sources.values()])
         return self._take_output()
-
-    def trained_sources(self) -> dict[str, bytes]:
-        """End every baseline where it stands, and return the fitted time series as a bundle stores them."""
-        series = [source for source in self._sources.values() if isinstance(source, Series)]
-        self._work(series, final=True)
-        drive([it.fit() for it in series if it.extractor and it.baseline], self._context.bundle.score)
-        return {
-            it.name: pack(KIND, FORMAT, it.as_trained()) for it in series if it.extractor and not it.baseline
-        }
 
     def names(self) -> list[str]:
         """Everything that has state: the sources, and those shelved before their first record."""
@@ -143,23 +99,20 @@ class Detector:
     def snapshot(self, names: Iterable[str] | None = None) -> dict[str, bytes]:
         snapshot = {}
         for name in self.names() if names is None else names:
-            state = self._sources.get(name) or self._early_shelves.get(name)
-            if isinstance(state, Series) and state.extractor:
-                extractor = replace(state.extractor, tape=state.extractor.tape.trimmed())
-                state = replace(state, extractor=extractor)
-            if state is not None:
-                snapshot[name] = pack(KIND, FORMAT, state)
+            source, shelve = self._sources.get(name), self._early_shelves.get(name)
+            if source or shelve:
+                snapshot[name] = SNAPSHOT.pack(Snapshot(source and source.to_store(), shelve))
         return snapshot
 
     def restore(self, snapshot: Mapping[str, bytes]) -> None:
         for name, data in snapshot.items():
-            state = _unpack(data)
+            stored = SNAPSHOT.unpack(data)
             self.forget([name])
-            if isinstance(state, Shelve):
-                self._early_shelves[name] = state
-            else:
-                state.heard = None
-                self._sources[name] = state
+            if stored.shelve:
+                self._early_shelves[name] = stored.shelve
+            if stored.source:
+                stored.source.heard = None
+                self._sources[name] = stored.source
 
     def status(self) -> list[SourceStatus]:
         statuses = []
@@ -168,7 +121,7 @@ class Detector:
                 self._drift[name] = DriftWatch()
             if watch := self._drift.get(name):
                 self.counts["drifts"] += watch.catch_up(source)
-            statuses.append(source_status(source, self._context, bool(watch and watch.drifting)))
+            statuses.append(source.status(self._context, bool(watch and watch.drifting)))
         return statuses
 
     def learning(self) -> list[str]:
@@ -177,53 +130,41 @@ class Detector:
 
     def disturbed_baselines(self) -> dict[str, float]:
         """The sources whose baseline held what looks like an event, and how many seconds into it."""
-        series = (source for source in self._sources.values() if isinstance(source, Series))
-        return {source.name: source.disturbed_s for source in series if source.disturbed_s is not None}
+        return {name: it.disturbed_s for name, it in self._sources.items() if it.disturbed_s is not None}
 
-    def _admit(self, frame: Frame, span: Span | None) -> Series | Rows | None:
+    def _admit(self, frame: Frame, span: Span | None) -> AnySource | None:
         settings, bundle, name = self._context.settings, self._context.bundle, frame.source
         if len(self._sources) >= settings.max_sources:
-            self._context.output.refused[name] = (
-                f"more than {settings.max_sources:,} sources: raise --max-sources"
-            )
+            reason = f"more than {settings.max_sources:,} sources: raise --max-sources"
+            self._context.output.refused[name] = reason
             return None
-        baseline, cut = Countdown.of(span or settings.baseline or DEFAULT_BASELINE), RollingCut.create()
-        shelved = Countdown.of(self._early_shelves.pop(name, Span()))
-        model = bundle.row_model(frame.layout)
-        trained = _unpack(bundle.sources[name]) if name in bundle.sources else None
-        source: Series | Rows
-        if isinstance(trained, Series) and fits(Layout(trained.intake.names), Layout(frame.layout.channels)):
-            source, trained.shelved = trained, shelved
-        elif model or (is_independent_rows(frame.layout) and not bundle.fits(frame.layout)):
+        baseline = Countdown.of(span or settings.baseline or DEFAULT_BASELINE)
+        model, learnt = bundle.row_model(frame.layout), bundle.learnt_source(name, frame.layout)
+        source: AnySource
+        if learnt:
+            source = SeriesSource.from_learnt(name, learnt, self._context)
+        elif model or (holds_independent_rows(frame) and not bundle.fits(frame.layout)):
             layout = model.layout if model else frame.layout
-            source = Rows(name=name, baseline=baseline, shelved=shelved, cut=cut, layout=layout)
-        else:
-            source = Series(
-                name=name,
-                baseline=baseline,
-                shelved=shelved,
-                cut=cut,
-                intake=Intake(name),
-                alerts=Alerts(name),
-                losses=Losses(name),
+            source = RowSource(
+                name=name, baseline=baseline, shelved=Countdown(), cut=RollingCut.create(), layout=layout
             )
+        else:
+            source = SeriesSource.create(name, baseline)
+        source.shelved = Countdown.of(self._early_shelves.pop(name, Span()))
         self._sources[name] = source
         return source
 
-    def _work(
-        self, sources: Iterable[Series | Rows], final: bool = False, early: Outlet | None = None
-    ) -> None:
+    def _caught_up(self, names: Iterable[str]) -> list[AnySource]:
+        sources = [self._sources[name] for name in names if name in self._sources]
+        self._drive([source.work(self._context) for source in sources])
+        return sources
+
+    def _drive(self, jobs: list[Work], early: Outlet | None = None) -> None:
         def hand_over() -> None:
             if early:
                 early(self._context.output.episodes)
                 self._context.output.episodes = []
 
-        jobs = []
-        for source in sources:
-            if isinstance(source, Rows):
-                source.work(self._context, final)
-            else:
-                jobs.append(source.work(self._context, final))
         drive(jobs, self._context.bundle.score, hand_over)
 
     def _take_output(self) -> Output:

@@ -3,6 +3,9 @@
 from stream_ad.detect.source import Source
 
 RECENT_SPANS = 60  # a drift stays on the fleet view for about half an hour
+# Page-Hinkley's settings, in alert limits, tuned on the simulated fleet: a lasting rise of a twentieth is let
+# pass.
+_LEAST_INSTANCES, _TOLERANCE, _THRESHOLD = 10, 0.05, 0.5
 
 
 class DriftWatch:
@@ -13,8 +16,9 @@ class DriftWatch:
     def __init__(self) -> None:
         from river.drift import PageHinkley  # slow to import, and only the fleet view needs it
 
-        # In alert limits: a lasting rise of a twentieth is let pass.
-        self._test = PageHinkley(min_instances=10, delta=0.05, threshold=0.5, mode="up")
+        self._test = PageHinkley(
+            min_instances=_LEAST_INSTANCES, delta=_TOLERANCE, threshold=_THRESHOLD, mode="up"
+        )
         self._spans = 0
         self._found_at: int | None = None
 

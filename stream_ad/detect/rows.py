@@ -1,27 +1,29 @@
 """The detector's work on a source whose records are independent rows."""
 
 import hashlib
+import math
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from stream_ad.detect import explain
-from stream_ad.detect.context import Context, Scored
-from stream_ad.detect.source import Countdown, Source
+from stream_ad.detect.context import Context, Scored, Work
+from stream_ad.detect.leading import TRACED_CHANNELS, printable, rank
+from stream_ad.detect.source import Countdown, Facts, Source
 from stream_ad.frames import joined
 from stream_ad.model.rows import RowModel, RowModelState
 from stream_ad.model.settings import TrainSettings
-from stream_ad.records import Episode, Frame, Layout, Priority, State, Trace, episode_id
+from stream_ad.records import Accept, Episode, Frame, Layout, Priority, Shelve, State, Trace, episode_id
 
 SPAN = 16  # rows; the best candidate among them goes to the desk
-HEARTBEAT = 64 * SPAN
-LEAST_BASELINE = 20
-MOST_BASELINE = 100_000
+HEARTBEAT = 64 * SPAN  # rows between the revisions of an open alert
+LEAST_BASELINE = 20  # rows; fewer train no network
+MOST_BASELINE = 100_000  # bounds a snapshot, and the pause for training
+TAIL_S = 10.0  # rows have no rhythm to fall silent from, but their last span must not wait for ever
 
 
-class Mark(Struct):
+class ScoredRow(Struct):
     """A row that an episode is about."""
 
     row: Frame
@@ -32,15 +34,15 @@ class Mark(Struct):
 class Alarm(Struct):
     """Rows above the alert limit, with no calm span between them."""
 
-    first: Mark
-    peak: Mark
+    first: ScoredRow
+    peak: ScoredRow
     end: float  # the time and the number of the last
     last: int
     rows: int = 1
 
     @classmethod
-    def of(cls, mark: Mark) -> "Alarm":
-        return cls(mark, mark, float(mark.row.times[0]), mark.number)
+    def of(cls, scored_row: ScoredRow) -> "Alarm":
+        return cls(scored_row, scored_row, float(scored_row.row.times[0]), scored_row.number)
 
 
 class _Draft(NamedTuple):
@@ -49,12 +51,12 @@ class _Draft(NamedTuple):
     alarm: Alarm
 
 
-class Rows(Source, tag="rows", kw_only=True, dict=True):
+class RowSource(Source, tag="rows", kw_only=True, dict=True):
     layout: Layout
     own_model: RowModelState | None = None  # trained on the baseline, for want of a bundle that fits
     learning: list[Frame] = field(default_factory=list)
     time: float | None = None
-    best: Mark | None = None  # of the present span
+    best: ScoredRow | None = None  # of the present span
     alarm: Alarm | None = None
 
     def model(self, context: Context) -> RowModel | None:
@@ -65,7 +67,24 @@ class Rows(Source, tag="rows", kw_only=True, dict=True):
     def is_learning(self, context: Context) -> bool:
         return self.model(context) is None
 
-    def work(self, context: Context, final: bool = False) -> None:
+    def facts(self) -> Facts:
+        return Facts(channels=sum(map(len, self.layout)), time=self.time, alerting=self.alarm is not None)
+
+    def has_timed_out(self, now: float) -> bool:
+        return now - (self.heard or 0.0) > TAIL_S
+
+    def time_out(self, context: Context) -> Work:
+        self.heard = math.inf
+        return self.work(context, final=True)
+
+    def accept(self, act: Accept, context: Context) -> None:
+        """Rows have no level to accept."""
+
+    def shelve(self, act: Shelve, context: Context) -> None:
+        self.shelved = Countdown.of(act)
+
+    def work(self, context: Context, final: bool = False) -> Work:
+        yield from ()  # rows have a model of their own, and share no batch
         drafts: list[_Draft] = []
         if self.inbox:
             frame, self.inbox, self.waiting = joined(self.inbox, self.layout), [], 0
@@ -116,27 +135,27 @@ class Rows(Source, tag="rows", kw_only=True, dict=True):
         places = np.arange(first_number, self.records, dtype=float)
         context.output.scored.append(Scored(self.name, frame.times, places, scores, cuts, alerts))
 
-        def mark(row: int) -> Mark:
-            return Mark(frame.take(np.array([row])), first_number + row, float(scores[row]))
+        def scored_row(row: int) -> ScoredRow:
+            return ScoredRow(frame.take(np.array([row])), first_number + row, float(scores[row]))
 
         eligible = np.where(candidates & ~alerts, scores, -np.inf)
         for stop in range(SPAN - first_number % SPAN, len(frame) + SPAN, SPAN):
             start = max(0, stop - SPAN)
             if len(above := start + np.flatnonzero(alerts[start:stop])):
                 if self.alarm is None:
-                    self.alarm = Alarm.of(mark(above[0]))
+                    self.alarm = Alarm.of(scored_row(above[0]))
                     drafts.append(_Draft("alert", "open", self.alarm))
                 peak = above[np.argmax(scores[above])]
                 self.alarm = replace(
                     self.alarm,
-                    peak=mark(peak) if scores[peak] > self.alarm.peak.score else self.alarm.peak,
+                    peak=scored_row(peak) if scores[peak] > self.alarm.peak.score else self.alarm.peak,
                     end=float(frame.times[above[-1]]),
                     last=first_number + int(above[-1]),
                     rows=self.alarm.rows + int((first_number + above > self.alarm.last).sum()),
                 )
             best = start + int(np.argmax(eligible[start:stop]))
             if eligible[best] > (self.best.score if self.best else -np.inf):
-                self.best = mark(best)
+                self.best = scored_row(best)
             if stop <= len(frame):
                 drafts += self._end_span(first_number + stop)
         self.time, self.score, self.threshold = float(frame.times[-1]), float(scores[-1]), float(cuts[-1])
@@ -165,7 +184,7 @@ def _episodes(drafts: list[_Draft], model: RowModel, context: Context) -> list[E
     )
     episodes = []
     for index, (priority, state, alarm) in enumerate(drafts):
-        ranked = explain.rank(np.abs(deviations[index]))
+        ranked = rank(np.abs(deviations[index]))
         start, time = float(alarm.first.row.times[0]), float(rows.times[index])
         traces = [
             Trace(
@@ -173,9 +192,9 @@ def _episodes(drafts: list[_Draft], model: RowModel, context: Context) -> list[E
                 names[it],
                 "",
                 [time],
-                *explain.numbers(np.array([[rows.values[index, it]], [expected[index, it]]])),
+                *printable(np.array([[rows.values[index, it]], [expected[index, it]]])),
             )
-            for it in ranked[: explain.TRACED_CHANNELS]
+            for it in ranked[:TRACED_CHANNELS]
             if it < len(model.layout.channels)
         ]
         records = "a record" if alarm.rows == 1 else f"{alarm.rows:,} records"
@@ -196,6 +215,7 @@ def _episodes(drafts: list[_Draft], model: RowModel, context: Context) -> list[E
                 model=context.bundle.version,
                 evidence=traces,
                 space=space,
+                clocked=False,
                 vector=vectors[index].astype(np.float64).round(3).tolist(),
             )
         )

@@ -4,23 +4,9 @@ from dataclasses import dataclass
 
 from stream_ad.errors import UserError
 from stream_ad.settings import Span, setting
-from stream_ad.telemetry.roles import parse_override
+from stream_ad.telemetry.role_settings import RoleSettings
 
 DEFAULT_BASELINE = Span(seconds=300, rows=400)
-
-
-@dataclass(frozen=True)
-class RoleSettings:
-    roles: tuple[str, ...] = setting(
-        (),
-        "Override channel roles, such as 'ch3=frequency' or 'T1_*=@north'. Repeatable.",
-        flag="channel",
-        metavar="PATTERN=ROLE[@PMU]",
-    )
-
-    def __post_init__(self) -> None:
-        for override in self.roles:
-            parse_override(override)
 
 
 @dataclass(frozen=True)

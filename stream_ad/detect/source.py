@@ -1,13 +1,19 @@
-"""What time series and sources of independent rows have in common."""
+"""The interface between the detector and one source, be it a time series or independent rows."""
 
 import math
+from typing import Literal, Self
 
 import numpy as np
 from msgspec import Struct
 
-from stream_ad.detect.threshold import RollingCut
-from stream_ad.records import Floats, Frame, Shelve
+from stream_ad.detect.context import Context, Work
+from stream_ad.detect.cut import RollingCut
+from stream_ad.detect.wording import duration
+from stream_ad.records import Accept, Floats, Frame, Shelve, SourceStatus
 from stream_ad.settings import Span
+
+_TYPICAL_SCORES = 120  # spans; an hour of a PMU, from which a new drift test catches up
+_UNUSABLE_COMPLETENESS = 0.05
 
 
 class Countdown(Struct):
@@ -30,6 +36,22 @@ class Countdown(Struct):
         self.seconds = self.seconds - within * step_s if within == rows else 0.0
         return within
 
+    def in_words(self, step_s: float | None) -> str:
+        if self.rows <= 0 or (step_s and self.seconds > self.rows * step_s):
+            return f"{duration(self.seconds)} to go"
+        return f"{max(self.rows, 1):.0f} rows to go"
+
+
+class Facts(Struct, kw_only=True):
+    """What only one kind of source knows of its line in the fleet view."""
+
+    channels: int
+    time: float | None
+    alerting: bool
+    step_s: float | None = None
+    completeness: float = 1.0
+    silent: bool = False
+
 
 class Source(Struct, kw_only=True):
     name: str
@@ -45,10 +67,71 @@ class Source(Struct, kw_only=True):
     threshold: float | None = None
     typical_scores: list[float] = []  # the medians of the latest spans, for watching drift
     spans: int = 0
+    disturbed_s: float | None = None  # how far into the baseline something like an event lay
+
+    def receive(self, frame: Frame, now: float, context: Context) -> None:
+        self.inbox.append(frame)
+        self.waiting += len(frame.times)
+        self.records += len(frame.times)
+        self.heard = now
+
+    def is_due(self) -> bool:
+        """Whether the inbox holds enough to work on."""
+        return True
+
+    def work(self, context: Context, final: bool = False) -> Work:
+        """Take in the inbox. If `final`, no more will come, and the tail is scored too."""
+        raise NotImplementedError
+
+    def has_timed_out(self, now: float) -> bool:
+        """Whether nothing has come for so long that `time_out` is due."""
+        raise NotImplementedError
+
+    def time_out(self, context: Context) -> Work:
+        raise NotImplementedError
+
+    def accept(self, act: Accept, context: Context) -> None:
+        raise NotImplementedError
+
+    def shelve(self, act: Shelve, context: Context) -> None:
+        raise NotImplementedError
+
+    def is_learning(self, context: Context) -> bool:
+        raise NotImplementedError
+
+    def facts(self) -> Facts:
+        raise NotImplementedError
+
+    def to_store(self) -> Self:
+        return self
+
+    def status(self, context: Context, drifting: bool) -> SourceStatus:
+        facts, learning = self.facts(), self.is_learning(context)
+        state: Literal["learning", "scoring", "silent", "shelved"] = "scoring"
+        detail = "" if facts.completeness > _UNUSABLE_COMPLETENESS else "its values are missing or unusable"
+        if facts.silent:
+            state, detail = "silent", "no records are arriving"
+        elif self.shelved:
+            state, detail = "shelved", self.shelved.in_words(facts.step_s)
+        elif learning:
+            state, detail = "learning", detail or self.baseline.in_words(facts.step_s)
+        return SourceStatus(
+            source=self.name,
+            state=state,
+            detail=detail,
+            channels=facts.channels,
+            rate_hz=facts.step_s and round(1 / facts.step_s, 6),
+            completeness=round(facts.completeness, 3),
+            time=facts.time,
+            score=self.score,
+            threshold=self.threshold,
+            limit=None if learning else self.limit,
+            alerting=facts.alerting,
+            drifting=drifting,
+            model=context.bundle.version,
+        )
 
     def note_span(self, scores: Floats) -> None:
-        self.typical_scores = [
-            *self.typical_scores[-119:],
-            float(np.sort(scores)[len(scores) // 2]) / self.limit,
-        ]
+        typical = float(np.sort(scores)[len(scores) // 2]) / self.limit
+        self.typical_scores = [*self.typical_scores[1 - _TYPICAL_SCORES :], typical]
         self.spans += 1

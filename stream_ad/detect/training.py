@@ -1,30 +1,50 @@
 """Builds a model bundle from recordings, with the detector's own features."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
 
+from stream_ad.detect.batching import drive
+from stream_ad.detect.context import Context
 from stream_ad.detect.detector import Detector
-from stream_ad.detect.settings import DetectorSettings, RoleSettings
+from stream_ad.detect.series.source import SeriesSource
+from stream_ad.detect.settings import DetectorSettings
+from stream_ad.detect.source import Countdown
 from stream_ad.errors import UserError
-from stream_ad.features.tracks import VECTOR_SIZE
+from stream_ad.features.kinds import VECTOR_SIZE
+from stream_ad.features.learnt import LearntSource
 from stream_ad.frames import joined
 from stream_ad.model.bundle import Bundle, BundleState, fits
 from stream_ad.model.rows import RowModel
 from stream_ad.model.settings import TrainSettings
 from stream_ad.model.windows import SEQUENCE, WindowModel
 from stream_ad.records import Floats, Frame, Layout, Singles
-from stream_ad.settings import Span
-from stream_ad.telemetry.datasets import is_independent_rows
+from stream_ad.telemetry.datasets import holds_independent_rows
+from stream_ad.telemetry.role_settings import RoleSettings
 
-MOST_SEQUENCES = 400_000
+MOST_SEQUENCES = 400_000  # 200 MB, and more than training draws
 
 
-def _run(detector: Detector, frames: Iterable[Frame]) -> None:
+def _check(refused: dict[str, str]) -> None:
+    for source, reason in refused.items():
+        raise UserError(f"{source}: {reason}")
+
+
+def _learn_sources(
+    frames: list[Frame], settings: DetectorSettings, bundle: Bundle
+) -> dict[str, LearntSource]:
+    """All of each source is its baseline."""
+    context = Context(settings, bundle, Counter())
+    sources = {frame.source: SeriesSource.create(frame.source, Countdown(rows=2**62)) for frame in frames}
     for frame in frames:
-        for source, reason in detector.step([frame], 0.0).refused.items():
-            raise UserError(f"{source}: {reason}")
+        sources[frame.source].receive(frame, 0.0, context)
+        drive([sources[frame.source].work(context)], bundle.score)
+    drive([source.work(context, final=True) for source in sources.values()], bundle.score)
+    _check(context.output.refused)
+    drive([source.fit() for source in sources.values() if source.extractor], bundle.score)
+    return {name: learnt for name, source in sources.items() if (learnt := source.learnt())}
 
 
 def healthy_sequences(
@@ -38,7 +58,8 @@ def healthy_sequences(
         return np.zeros(len(sequences))
 
     detector = Detector(settings, replace(start, score=collect) if start else Bundle("", collect))
-    _run(detector, frames)
+    for frame in frames:
+        _check(detector.step([frame], 0.0).refused)
     detector.flush()
     sequences = np.concatenate(batches)
     return sequences[:: len(sequences) // MOST_SEQUENCES + 1]
@@ -55,7 +76,7 @@ def train_bundle(
     tables: dict[Layout, list[Frame]] = {}
     series = []
     for frame in frames:
-        if window_records == 1 or (window_records is None and is_independent_rows(frame.layout)):
+        if window_records == 1 or (window_records is None and holds_independent_rows(frame)):
             tables.setdefault(next((it for it in tables if fits(it, frame.layout)), frame.layout), []).append(
                 frame
             )
@@ -69,17 +90,12 @@ def train_bundle(
 
     layouts = list(dict.fromkeys(frame.layout for frame in series))
     blank = Bundle("", lambda sequences: np.zeros(len(sequences)), window_records, layouts)
-
-    detector = DetectorSettings(naming.roles, baseline=Span(rows=2**62))
-
-    def baselines(bundle: Bundle) -> dict[str, bytes]:
-        learner = Detector(detector, bundle)
-        _run(learner, series)
-        return learner.trained_sources()
-
-    sequences = healthy_sequences(series, detector, replace(blank, sources=baselines(blank)))
+    detector = DetectorSettings(naming.roles, naming.map, stated_units=naming.stated_units)
+    sequences = healthy_sequences(
+        series, detector, replace(blank, sources=_learn_sources(series, detector, blank))
+    )
     model = WindowModel.fit(sequences, settings, progress)
-    sources = baselines(replace(blank, score=model))
+    sources = _learn_sources(series, detector, replace(blank, score=model))
     return BundleState(
         windows=model.state, window_records=window_records, layouts=layouts, sources=sources, rows=rows
     )

@@ -1,40 +1,46 @@
-"""How far a window lies from each channel's past and from its neighbours, and how the baseline follows."""
+"""How far a window lies from each channel's own past, and from its peers."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_ad.compiled import Row, compiled
-from stream_ad.features.signals import wrap
-from stream_ad.features.tracks import (
-    ANGLE,
-    FAST,
-    FREQUENCY,
-    LEVEL,
-    MID,
-    NEIGHBOURLY,
-    PEER,
-    ROUGH,
-    SHIFT,
-    SLOW,
-    SMOOTH,
-    SPREAD,
-    STEP,
-    TONE,
-    VOLTAGE,
+from stream_ad.compiled import Row, Table, compiled
+from stream_ad.features.baseline import (
+    FAST_WINDOWS,
+    LONG_WINDOWS,
+    OUTLIER_Z,
+    PEER_MEAN_WINDOWS,
+    RECENT_WINDOWS,
+    SMOOTH_WINDOWS,
+    start_at,
 )
+from stream_ad.features.kinds import ANGLE, FEATURE_COUNT, FREQUENCY, LEVEL, PEER, ROUGH, SHIFT, STEP, VOLTAGE
+from stream_ad.features.signals import wrap
 from stream_ad.features.windows import MEAN, ROUGHNESS, SHARE
 from stream_ad.records import Floats
 
-# How many windows one independent look at each feature takes, and how many more on a wandering channel.
-_PERSISTENCE = (FAST, 2 * FAST, 4 * SMOOTH, 4 * FAST, 2 * FAST)
-_WANDERING_PERSISTENCE = (2.0, MID, SLOW, NEIGHBOURLY / 8, FAST)
-_SUDDEN = 5.0  # scales
+# Tuned on the injected faults and on SKAB. While an alert holds a channel, its running means stay this many
+# scales from the window at most, or they would keep the alert open long after the channel is back.
+_FAST_LAG_Z, _SMOOTH_LAG_Z, _PEER_LAG_Z = 3.0, 1.5, 4.0
+_MOST_WIDENING = 3.0  # of a held channel's shift, for the way that it may have wandered meanwhile
+_SUDDEN_Z, _SUDDEN_FLOORS = 5.0, 1.5  # a voltage that leaves its peers within one window, and its least scale
+
+
+class Workspace(NamedTuple):
+    deviations: Floats  # (channels, features) in each channel's own unit
+    levels: Floats  # (channels,)
+    sorted_levels: Floats  # (channels,)
+
+    @classmethod
+    def create(cls, channels: int) -> "Workspace":
+        return cls(np.empty((channels, FEATURE_COUNT)), np.empty(channels), np.empty(channels))
 
 
 @compiled
-def _median(values: Floats, count: int) -> float:
-    """Of the first `count` values, which it sorts. A Shell sort compiles far quicker than np.median."""
+def _median(values: Floats) -> float:
+    """Sorts `values` by Shell's method. np.median allocates, which a kernel cannot."""
+    count = len(values)
     stride = count // 2
     while stride:
         for index in range(stride, count):
@@ -46,175 +52,129 @@ def _median(values: Floats, count: int) -> float:
 
 
 @compiled
-def _shared_move(tracks: Row, group: int, levels: Floats, scratch: Floats) -> float:
+def _shared_move(baselines: Table, group: int, work: Workspace) -> float:
     """What a group's channels have all done. NaN where too few of them report to tell."""
     count = 0
-    for channel in range(len(tracks)):
-        track = tracks[channel]
-        if track.peers == group and not math.isnan(levels[channel]):
-            scratch[count] = levels[channel] / track.unit - track.usually_apart
+    for channel in range(len(baselines)):
+        baseline = baselines[channel]
+        if baseline.peer_group == group and not math.isnan(work.levels[channel]):
+            work.sorted_levels[count] = work.levels[channel] / baseline.peer_unit - baseline.usual_peer_offset
             count += 1
-    return _median(scratch, count) if count > 1 else np.nan
+    return _median(work.sorted_levels[:count]) if count > 1 else np.nan
 
 
 @compiled
-def rescale(track: Row) -> None:
-    """A feature's scale is its spread, widened while that rests on few looks, and never under its floor."""
-    level = max(abs(track.slow), track.least_level) if track.relative else 1.0
-    for feature in range(TONE):
-        looks = track.learnt / (_PERSISTENCE[feature] + track.wander * _WANDERING_PERSISTENCE[feature])
-        spread = math.sqrt(track.variance[feature] * (1.0 + 3.0 / max(looks, 0.1)))
-        track.scale[feature] = max(spread, track.floor[feature] * level)
-    track.scale[ROUGH] = max(track.scale[ROUGH], 0.4 * track.usually_rough)
-    # Real channels carry faint tones that come and go. One that is lost in the channel's noise is no event.
-    track.scale[TONE] = max(track.floor[TONE] * level, 0.15 * math.sqrt(track.variance[STEP]))
+def _clip(value: float, centre: float, reach: float) -> float:
+    return min(centre + reach, max(centre - reach, value))
 
 
 @compiled
-def _begin(track: Row, mean: float) -> None:
-    """Start on a channel that the baseline did not cover."""
-    track.fast = track.smooth = track.mid = track.slow = mean
-    track.peers = track.mixed = -1
-    track.in_baseline = track.held = 0
-    track.learnt = track.rough = track.usually_rough = track.missed = 0.0
-    track.variance[:] = 0.0
-    unlearn(track)
-    rescale(track)
-
-
-@compiled
-def _resume(track: Row, mean: float) -> None:
+def _resume(baseline: Row, held_windows: int, mean: float) -> None:
     """A wandering channel went on wandering while unseen: allow it the way that it may have gone."""
-    reach = 4.0 * track.scale[LEVEL] * math.sqrt(1.0 + track.missed / SLOW)
-    way = track.wander * min(reach, max(-reach, mean - track.fast))
-    track.fast += way * (1.0 - math.exp(-track.missed / FAST))
-    track.smooth += way * (1.0 - math.exp(-track.missed / FAST))
-    if not track.held:
-        track.mid += way * (1.0 - math.exp(-track.missed / SMOOTH))
-        track.slow += way * (1.0 - math.exp(-track.missed / NEIGHBOURLY))
+    missed = baseline.missed_windows
+    reach = OUTLIER_Z * baseline.scale[LEVEL] * math.sqrt(1.0 + missed / LONG_WINDOWS)
+    way = baseline.wander * _clip(mean - baseline.fast_mean, 0.0, reach)
+    baseline.fast_mean += way * (1.0 - math.exp(-missed / FAST_WINDOWS))
+    baseline.smooth_mean += way * (1.0 - math.exp(-missed / FAST_WINDOWS))
+    if not held_windows:
+        baseline.recent_level += way * (1.0 - math.exp(-missed / SMOOTH_WINDOWS))
+        baseline.long_level += way * (1.0 - math.exp(-missed / PEER_MEAN_WINDOWS))
 
 
 @compiled
-def _against_itself(track: Row, mean: float, roughness: float, share: float, raw: Floats) -> None:
-    if track.missed:
-        _resume(track, mean)
-    step = mean - track.fast
-    raw[STEP] = step * math.sqrt(share / (1.0 + track.wander * min(track.missed, FAST) / 2))
-    track.fast += share * step / FAST
-    track.smooth += share * (mean - track.smooth) / SMOOTH
-    raw[SHIFT] = track.fast - track.mid
-    if track.held:
-        # Averages that lag a large move would keep an item open long after the channel is back.
-        noise = track.scale[STEP]
-        track.fast = min(mean + 3 * noise, max(mean - 3 * noise, track.fast))
-        track.smooth = min(track.fast + 1.5 * noise, max(track.fast - 1.5 * noise, track.smooth))
-        # The recent level may have followed a ramp part of the way, so either level counts as home.
-        home = min(max(track.mid, track.slow), max(min(track.mid, track.slow), track.fast))
-        raw[SHIFT] = (track.fast - home) / min(3.0, math.sqrt(1.0 + track.wander * track.held / MID))
-    raw[LEVEL] = track.smooth - track.slow
-    if not math.isnan(roughness):
-        track.rough += share * (roughness - track.rough) / FAST
-    raw[ROUGH] = max(0.0, track.rough - track.usually_rough)
+def _against_itself(
+    baseline: Row, held_windows: int, mean: float, summary: Floats, deviations: Floats
+) -> None:
+    if baseline.missed_windows:
+        _resume(baseline, held_windows, mean)
+    share, step = summary[SHARE], mean - baseline.fast_mean
+    unseen = baseline.wander * min(baseline.missed_windows, FAST_WINDOWS) / 2
+    deviations[STEP] = step * math.sqrt(share / (1.0 + unseen))
+    baseline.fast_mean += share * step / FAST_WINDOWS
+    baseline.smooth_mean += share * (mean - baseline.smooth_mean) / SMOOTH_WINDOWS
+    deviations[SHIFT] = baseline.fast_mean - baseline.recent_level
+    if held_windows:
+        noise, recent, long = baseline.scale[STEP], baseline.recent_level, baseline.long_level
+        baseline.fast_mean = _clip(baseline.fast_mean, mean, _FAST_LAG_Z * noise)
+        baseline.smooth_mean = _clip(baseline.smooth_mean, baseline.fast_mean, _SMOOTH_LAG_Z * noise)
+        # The recent level may have followed a ramp part of the way, so either level counts as normal.
+        normal = min(max(recent, long), max(min(recent, long), baseline.fast_mean))
+        widening = min(_MOST_WIDENING, math.sqrt(1.0 + baseline.wander * held_windows / RECENT_WINDOWS))
+        deviations[SHIFT] = (baseline.fast_mean - normal) / widening
+    deviations[LEVEL] = baseline.smooth_mean - baseline.long_level
+    if not math.isnan(summary[ROUGHNESS]):
+        baseline.roughness += share * (summary[ROUGHNESS] - baseline.roughness) / FAST_WINDOWS
+    deviations[ROUGH] = max(0.0, baseline.roughness - baseline.usual_roughness)
 
 
 @compiled
-def _against_peers(tracks: Row, mixing: Floats, levels: Floats, scratch: Floats, raw: Floats) -> None:
+def _peer_deviation(baseline: Row, held_windows: int, offset: float) -> float:
+    """`offset` is how far the channel lies from its peers in this window."""
+    missed, scale, unit = baseline.missed_windows, baseline.scale[PEER], baseline.peer_unit
+    if missed and not held_windows:
+        reach = OUTLIER_Z * scale / unit * math.sqrt(1.0 + missed / PEER_MEAN_WINDOWS)
+        way = baseline.wander * _clip(offset - baseline.usual_peer_offset, 0.0, reach)
+        baseline.usual_peer_offset += way * (1.0 - math.exp(-missed / RECENT_WINDOWS))
+        baseline.peer_offset = baseline.usual_peer_offset
+    sudden = (offset - baseline.peer_offset) * unit
+    baseline.peer_offset += (offset - baseline.peer_offset) / FAST_WINDOWS
+    if held_windows:
+        lag = _PEER_LAG_Z * scale / (unit * baseline.peer_gain)
+        baseline.peer_offset = _clip(baseline.peer_offset, offset, lag)
+    deviation: float = (baseline.peer_offset - baseline.usual_peer_offset) * unit * baseline.peer_gain
+    # Voltages wander apart over minutes, but not within a window: that much is plain to see.
+    if baseline.peer_group == VOLTAGE and baseline.variance[STEP]:
+        noise = max(math.sqrt(baseline.variance[STEP]), _SUDDEN_FLOORS * baseline.floor[PEER] * unit)
+        if abs(sudden / noise) > max(_SUDDEN_Z, abs(deviation) / scale):
+            deviation = sudden / noise * scale
+    return deviation
+
+
+@compiled
+def _against_peers(baselines: Table, holds: Table, regression: Floats, work: Workspace) -> None:
     shared = (
-        _shared_move(tracks, FREQUENCY, levels, scratch),
-        _shared_move(tracks, VOLTAGE, levels, scratch),
-        _shared_move(tracks, ANGLE, levels, scratch),
+        _shared_move(baselines, FREQUENCY, work),
+        _shared_move(baselines, VOLTAGE, work),
+        _shared_move(baselines, ANGLE, work),
     )
-    complete = True
-    for channel in range(len(tracks)):
-        if tracks[channel].mixed >= 0:
-            scratch[tracks[channel].mixed] = levels[channel]
-            complete &= not math.isnan(levels[channel])
-    for channel in range(len(tracks)):
-        track, apart = tracks[channel], np.nan
-        if track.peers >= 0:
-            apart = levels[channel] / track.unit - shared[track.peers]
-        elif track.mixed >= 0 and complete:
-            apart = 0.0
-            for other in range(len(mixing)):
-                apart += mixing[track.mixed, other] * scratch[other]
-        if not math.isnan(apart):
-            if track.missed and not track.held:
-                reach = 4.0 * track.scale[PEER] / track.unit * math.sqrt(1.0 + track.missed / NEIGHBOURLY)
-                way = track.wander * min(reach, max(-reach, apart - track.usually_apart))
-                track.usually_apart += way * (1.0 - math.exp(-track.missed / MID))
-                track.apart = track.usually_apart
-            sudden = (apart - track.apart) * track.unit
-            track.apart += (apart - track.apart) / FAST
-            if track.held:
-                noise = 4.0 * track.scale[PEER] / (track.unit * track.gain)
-                track.apart = min(apart + noise, max(apart - noise, track.apart))
-            raw[channel, PEER] = (track.apart - track.usually_apart) * track.unit * track.gain
-            # Voltages wander apart over minutes, but not within a window: that much is plain to see.
-            if track.peers == VOLTAGE and track.variance[STEP]:
-                jump = sudden / max(math.sqrt(track.variance[STEP]), 1.5 * track.floor[PEER] * track.unit)
-                if abs(jump) > max(_SUDDEN, abs(raw[channel, PEER]) / track.scale[PEER]):
-                    raw[channel, PEER] = jump * track.scale[PEER]
+    regressors, complete = work.sorted_levels, True
+    for channel in range(len(baselines)):
+        if baselines[channel].regression_row >= 0:
+            regressors[baselines[channel].regression_row] = work.levels[channel]
+            complete &= not math.isnan(work.levels[channel])
+    for channel in range(len(baselines)):
+        baseline, offset = baselines[channel], np.nan
+        if baseline.peer_group >= 0:
+            offset = work.levels[channel] / baseline.peer_unit - shared[baseline.peer_group]
+        elif baseline.regression_row >= 0 and complete:
+            offset = 0.0
+            for other in range(len(regression)):
+                offset += regression[baseline.regression_row, other] * regressors[other]
+        if not math.isnan(offset):
+            work.deviations[channel, PEER] = _peer_deviation(baseline, holds[channel].held_windows, offset)
 
 
 @compiled
-def measure(tracks: Row, mixing: Floats, summary: Floats, work: Floats, raw: Floats) -> None:
-    """Fill `raw` (channels, features) in each channel's own unit. `work` is (2, channels) of scratch."""
-    levels, scratch = work[0], work[1]
-    for channel in range(len(tracks)):
-        track, mean = tracks[channel], summary[MEAN, channel]
-        if math.isnan(track.fast) and not math.isnan(mean):
-            _begin(track, mean)
-        levels[channel] = track.slow + wrap(mean - track.slow) if track.wraps else mean
+def measure(baselines: Table, holds: Table, regression: Floats, summary: Floats, work: Workspace) -> None:
+    """Fill `work.deviations` from one window's `summary` (rows, channels)."""
+    levels = work.levels
+    for channel in range(len(baselines)):
+        baseline, mean = baselines[channel], summary[MEAN, channel]
+        if math.isnan(baseline.fast_mean) and not math.isnan(mean):
+            start_at(baseline, mean)
+        levels[channel] = baseline.long_level + wrap(mean - baseline.long_level) if baseline.wraps else mean
     # The reference angle is an average, so one PMU's drift leaks into the rest until this takes it out.
-    leak = _shared_move(tracks, ANGLE, levels, scratch)
-    for channel in range(len(tracks)):
-        track = tracks[channel]
-        raw[channel] = 0.0
+    leak = _shared_move(baselines, ANGLE, work)
+    for channel in range(len(baselines)):
+        baseline, deviations = baselines[channel], work.deviations[channel]
+        deviations[:] = 0.0
         if not math.isnan(levels[channel]):
-            mean = levels[channel] - (leak if track.peers == ANGLE and not math.isnan(leak) else 0.0)
-            track.aside = summary[MEAN, channel] - mean
-            _against_itself(track, mean, summary[ROUGHNESS, channel], summary[SHARE, channel], raw[channel])
-            levels[channel] = mean
-    _against_peers(tracks, mixing, levels, scratch, raw)
-    for channel in range(len(tracks)):
-        tracks[channel].missed = tracks[channel].missed + 1 if math.isnan(levels[channel]) else 0.0
-
-
-@compiled
-def follow(track: Row) -> None:
-    """Move a channel's baseline a little towards where it is now."""
-    track.mid += (track.fast - track.mid) / MID
-    track.slow += (track.smooth - track.slow) / SLOW
-    track.usually_apart += (track.apart - track.usually_apart) / NEIGHBOURLY
-    track.usually_rough += (track.rough - track.usually_rough) / (
-        NEIGHBOURLY if track.in_baseline or track.learnt else FAST
-    )
-
-
-@compiled
-def note_spread(track: Row, raw: Floats) -> None:
-    track.noted += 1
-    for feature in range(TONE):
-        size = min(abs(raw[feature]), 4.0 * track.scale[feature])
-        track.noted_squares[feature] += size * size
-
-
-@compiled
-def learn_spread(track: Row) -> None:
-    """Learn from the lesson before the last. By now a slow ramp in it would have raised its alert."""
-    if track.ripe:
-        track.learnt = min(track.learnt + track.ripe, SPREAD)
-    for feature in range(TONE):
-        if track.ripe:
-            track.variance[feature] += (
-                track.ripe_squares[feature] - track.ripe * track.variance[feature]
-            ) / track.learnt
-        track.ripe_squares[feature], track.noted_squares[feature] = track.noted_squares[feature], 0.0
-    track.ripe, track.noted = track.noted, 0.0
-    rescale(track)
-
-
-@compiled
-def unlearn(track: Row) -> None:
-    track.noted = track.ripe = 0.0
-    track.noted_squares[:] = 0.0
+            if baseline.peer_group == ANGLE and not math.isnan(leak):
+                levels[channel] -= leak
+            baseline.reference_offset = summary[MEAN, channel] - levels[channel]
+            held_windows = holds[channel].held_windows
+            _against_itself(baseline, held_windows, levels[channel], summary[:, channel], deviations)
+    _against_peers(baselines, holds, regression, work)
+    for channel in range(len(baselines)):
+        baseline = baselines[channel]
+        baseline.missed_windows = baseline.missed_windows + 1 if math.isnan(levels[channel]) else 0.0

@@ -7,34 +7,45 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from stream_ad.compiled import Row, Table, compiled
-from stream_ad.features.clock import NUMBER, WINDOW_S, Run
-from stream_ad.features.signals import (
-    FINE,
-    LONE_ANGLE,
-    MISSING,
-    RESCALED,
-    read_record,
-    signal_value,
-    survey_signals,
-)
+from stream_ad.compiled import Row, Table, compiled, restored, table_type
+from stream_ad.features.ordering import NUMBER, WINDOW_S, Run
+from stream_ad.features.quality import CHANNEL_READING, FINE, MISSING, PMU_TALLY, RESCALED, read_record
+from stream_ad.features.signals import CHANNEL_SIGNAL, LEAD_ANGLE, LONE_ANGLE, reference_angle, signal_value
 from stream_ad.records import Floats, Ints
 
-SAMPLES = 5  # a fast source's window keeps this many averages, so ten a second
+SAMPLES = 5  # a fast source's window keeps this many averages: ten a second, for modes up to 5 Hz
 
 # Rows of a window's summary. The samples follow them.
-MEAN, ROUGHNESS, SHARE, TURN, DOUBT, FIRST_SAMPLE = range(6)
+MEAN, ROUGHNESS, SHARE, TURN, FLAG, FIRST_SAMPLE = range(6)
 # A window's times: its first record, its last, and the newest that had been read by then.
 # With them goes the highest place in the input of any record so far.
 START, END, SEEN, PLACE = range(4)
 
-_SUM = np.dtype(
-    [(name, "f8") for name in ("sample", "in_sample", "total", "count", "squares", "turns", "changes")]
-    + [(name, "f8") for name in ("doubt", "doubted", "last", "change", "earlier_change")]
+_CHANNEL_SUMS = table_type(
+    sample_total="f8",
+    sample_count="f8",
+    total="f8",
+    count="f8",
+    squares="f8",  # of the changes from record to record
+    turns="f8",
+    changes="f8",
+    flag="f8",
+    flagged="f8",
+    last="f8",
+    change="f8",
+    earlier_change="f8",
+    samples=("f8", SAMPLES),
 )
-_CUT = np.dtype(
-    [(name, "f8") for name in ("step_s", "per_sample", "phase", "start", "end", "seen", "place", "records")]
-    + [("sample", "i8")]
+_OPEN_WINDOW = table_type(
+    step_s="f8",
+    per_sample="f8",
+    phase="f8",  # records into the present sample
+    start="f8",
+    end="f8",
+    seen="f8",
+    place="f8",
+    records="f8",
+    samples="i8",  # finished so far
 )
 
 
@@ -69,122 +80,147 @@ class Shape(Struct, frozen=True):
         return self.sample_s * self.samples
 
 
-@compiled
-def _close_sample(sums: Row, cut: Row, summary: Floats) -> None:
-    for channel in range(len(sums)):
-        it = sums[channel]
-        summary[FIRST_SAMPLE + cut.sample, channel] = it.sample / it.in_sample
-        it.total += it.sample
-        it.count += it.in_sample
-        it.sample = it.in_sample = 0.0
-    cut.sample += 1
+class _State(NamedTuple):
+    readings: Table
+    signals: Table
+    sums: Table
+    window: Table
 
 
-@compiled
-def _close_window(sums: Row, cut: Row, summary: Floats, out: Floats, times: Floats) -> None:
-    samples = len(summary) - FIRST_SAMPLE
-    while cut.sample < samples:
-        _close_sample(sums, cut, summary)
-    for channel in range(len(sums)):
-        it = sums[channel]
-        out[MEAN, channel] = it.total / it.count
-        out[ROUGHNESS, channel] = math.sqrt(it.squares / it.changes)
-        out[TURN, channel] = it.turns / it.changes
-        out[SHARE, channel] = min(1.0, it.count / math.floor(cut.per_sample * samples + 1e-6))
-        out[DOUBT, channel] = it.doubt if it.doubted == cut.records or it.doubt == RESCALED else FINE
-        for sample in range(FIRST_SAMPLE, len(summary)):
-            out[sample, channel] = summary[sample, channel]
-        it.total = it.count = it.squares = it.turns = it.changes = it.doubt = it.doubted = 0.0
-    times[START], times[END], times[SEEN], times[PLACE] = cut.start, cut.end, cut.seen, cut.place
-    cut.sample, cut.records = 0, 0.0
-
-
-@compiled
-def _summarise(
-    signals: Row,
-    sums: Row,
-    cuts: Row,
-    summary: Floats,
-    times: Floats,
-    values: Floats,
-    seen: Floats,
-    close: bool,
-    out: Floats,
-    out_times: Floats,
-    leads: Ints,
-    tally: Floats,
-) -> tuple[int, int, int]:
-    cut, channels = cuts[0], len(signals)
-    samples = len(summary) - FIRST_SAMPLE
-    lead_count, pmus = survey_signals(signals, leads)
-    leads, tally = leads[:lead_count], tally[:pmus]
-    closed = unusable = 0
-    for record in range(len(times)):
-        reference = read_record(signals, values[record], leads, tally)
-        for channel in range(channels):
-            it, doubt = sums[channel], signals[channel].doubt
-            value = signal_value(signals, signals[channel], reference, cut.step_s)
-            if doubt != FINE:
-                it.doubted += 1
-                it.doubt = max(it.doubt, doubt)
-                unusable += doubt >= MISSING
-            if not math.isnan(value):
-                it.sample += value
-                it.in_sample += 1
-            change = value - it.last
-            if not math.isnan(change):
-                it.squares += change * change
-                it.changes += 1
-                # Over the squares, this is the cosine of a sinusoid's turn from one record to the next.
-                turn = it.change * (change + it.earlier_change) / 2
-                it.turns += 0.0 if math.isnan(turn) else turn
-            it.last, it.change, it.earlier_change = value, change, it.change
-        if cut.records == 0:
-            cut.start = times[record]
-        cut.end, cut.seen = times[record], seen[record]
-        if values[record, NUMBER] > cut.place:
-            cut.place = values[record, NUMBER]
-        cut.records += 1
-        cut.phase += 1
-        if cut.phase >= cut.per_sample - 1e-6:
-            cut.phase -= cut.per_sample
-            _close_sample(sums, cut, summary)
-            if cut.sample == samples:
-                _close_window(sums, cut, summary, out[closed], out_times[closed])
-                closed += 1
-    if close and cut.records:
-        _close_window(sums, cut, summary, out[closed], out_times[closed])
-        closed += 1
-    return closed, unusable, int(cut.per_sample * samples - cut.records)
+class _Scratch(NamedTuple):
+    leads: Ints
+    tallies: Table
 
 
 @lru_cache(maxsize=64)
-def _scratch(channels: int) -> tuple[Ints, Floats]:
-    return np.empty(channels, np.int64), np.empty((channels, 5))
+def _scratch(channels: int) -> _Scratch:
+    return _Scratch(np.empty(channels, np.int64), np.empty(channels, PMU_TALLY))
+
+
+@compiled
+def _fitted_scratch(state: _State, scratch: _Scratch) -> tuple[Ints, Table]:
+    """The rows of the lead angles, and a tally for each PMU."""
+    leads = pmus = 0
+    for channel in range(len(state.signals)):
+        scratch.leads[leads] = channel
+        leads += state.signals[channel].form == LEAD_ANGLE
+        pmus = max(pmus, state.readings[channel].pmu + 1)
+    return scratch.leads[:leads], scratch.tallies[:pmus]
+
+
+@compiled
+def _add(sums: Row, value: float, flag: int) -> None:
+    if flag != FINE:
+        sums.flagged += 1
+        sums.flag = max(sums.flag, flag)
+    if not math.isnan(value):
+        sums.sample_total += value
+        sums.sample_count += 1
+    change = value - sums.last
+    if not math.isnan(change):
+        sums.squares += change * change
+        sums.changes += 1
+        # Over the squares, this is the cosine of a sinusoid's turn from one record to the next.
+        turn = sums.change * (change + sums.earlier_change) / 2
+        sums.turns += 0.0 if math.isnan(turn) else turn
+    sums.last, sums.change, sums.earlier_change = value, change, sums.change
+
+
+@compiled
+def _close_sample(state: _State) -> None:
+    window = state.window[0]
+    for sums in state.sums:
+        sums.samples[window.samples] = sums.sample_total / sums.sample_count
+        sums.total += sums.sample_total
+        sums.count += sums.sample_count
+        sums.sample_total = sums.sample_count = 0.0
+    window.samples += 1
+
+
+@compiled
+def _close_window(state: _State, summary: Floats, times: Floats) -> None:
+    window, samples = state.window[0], len(summary) - FIRST_SAMPLE
+    while window.samples < samples:
+        _close_sample(state)
+    for channel in range(len(state.sums)):
+        it = state.sums[channel]
+        summary[MEAN, channel] = it.total / it.count
+        summary[ROUGHNESS, channel] = math.sqrt(it.squares / it.changes)
+        summary[TURN, channel] = it.turns / it.changes
+        summary[SHARE, channel] = min(1.0, it.count / math.floor(window.per_sample * samples + 1e-6))
+        summary[FLAG, channel] = it.flag if it.flagged == window.records or it.flag == RESCALED else FINE
+        for sample in range(samples):
+            summary[FIRST_SAMPLE + sample, channel] = it.samples[sample]
+        it.total = it.count = it.squares = it.turns = it.changes = it.flag = it.flagged = 0.0
+    times[START], times[END], times[SEEN], times[PLACE] = window.start, window.end, window.seen, window.place
+    window.samples, window.records = 0, 0.0
+
+
+@compiled
+def _summarise(state: _State, run: Run, close: bool, out: Windows, scratch: _Scratch) -> tuple[int, int, int]:
+    """Returns the windows closed, the unusable values, and the records that the next window still needs."""
+    readings, signals, window = state.readings, state.signals, state.window[0]
+    samples = out.summaries.shape[1] - FIRST_SAMPLE
+    leads, tallies = _fitted_scratch(state, scratch)
+    closed = unusable = 0
+    for record in range(len(run.times)):
+        read_record(readings, run.values[record], tallies)
+        reference = reference_angle(readings, signals, leads) if len(leads) else 0.0
+        for channel in range(len(readings)):
+            reading = readings[channel]
+            value = signal_value(readings, reading, signals[channel], reference, window.step_s)
+            _add(state.sums[channel], value, reading.flag)
+            unusable += reading.flag >= MISSING
+        if window.records == 0:
+            window.start = run.times[record]
+        window.end, window.seen = run.times[record], run.seen[record]
+        if run.values[record, NUMBER] > window.place:
+            window.place = run.values[record, NUMBER]
+        window.records += 1
+        window.phase += 1
+        if window.phase >= window.per_sample - 1e-6:
+            window.phase -= window.per_sample
+            _close_sample(state)
+            if window.samples == samples:
+                _close_window(state, out.summaries[closed], out.times[closed])
+                closed += 1
+    if close and window.records:
+        _close_window(state, out.summaries[closed], out.times[closed])
+        closed += 1
+    return closed, unusable, int(window.per_sample * samples - window.records)
 
 
 class Windower(Struct):
     shape: Shape
+    readings: np.ndarray
     signals: np.ndarray
     sums: np.ndarray
-    cut: np.ndarray
-    summary: np.ndarray  # of the window that is being filled
+    window: np.ndarray  # the one that is being filled
     due: int = 0  # records still needed to close it
 
+    def __post_init__(self) -> None:
+        self.readings, self.signals = (
+            restored(self.readings, CHANNEL_READING),
+            restored(self.signals, CHANNEL_SIGNAL),
+        )
+        self.sums, self.window = restored(self.sums, _CHANNEL_SUMS), restored(self.window, _OPEN_WINDOW)
+
     @classmethod
-    def create(cls, shape: Shape, signals: Table) -> "Windower":
-        summary = np.zeros((FIRST_SAMPLE + shape.samples, len(signals)))
-        windower = cls(shape, signals, np.zeros(len(signals), _SUM), np.zeros(1, _CUT), summary)
+    def create(cls, shape: Shape, readings: Table, signals: Table) -> "Windower":
+        windower = cls(
+            shape, readings, signals, np.zeros(len(signals), _CHANNEL_SUMS), np.zeros(1, _OPEN_WINDOW)
+        )
         windower.restart(shape)
         return windower
 
     def push(self, run: Run, close: bool = False) -> tuple[Windows, int]:
         """The windows that `run` completes, and how many of its values were unusable."""
-        most = int(len(run.times) / (self.shape.per_sample * self.shape.samples)) + 2
-        summaries, times = np.empty((most, *self.summary.shape)), np.empty((most, 4))
-        state, scratch = (self.signals, self.sums, self.cut, self.summary), _scratch(len(self.signals))
-        closed, unusable, self.due = _summarise(*state, *run, close, summaries, times, *scratch)
-        return Windows(summaries[:closed], times[:closed]), unusable
+        shape, channels = self.shape, len(self.signals)
+        most = int(len(run.times) / (shape.per_sample * shape.samples)) + 2
+        out = Windows(np.empty((most, FIRST_SAMPLE + shape.samples, channels)), np.empty((most, 4)))
+        state = _State(self.readings, self.signals, self.sums, self.window)
+        closed, unusable, self.due = _summarise(state, run, close, out, _scratch(channels))
+        return Windows(out.summaries[:closed], out.times[:closed]), unusable
 
     def close(self) -> Windows:
         """End the window that is being filled, however short."""
@@ -194,7 +230,7 @@ class Windower(Struct):
 
     def restart(self, shape: Shape) -> None:
         """The next record does not follow the last one."""
-        self.shape = shape
-        self.cut["step_s"], self.cut["per_sample"], self.cut["phase"] = shape.step_s, shape.per_sample, 0.0
+        self.shape, window = shape, self.window
+        window["step_s"], window["per_sample"], window["phase"] = shape.step_s, shape.per_sample, 0.0
         self.sums["last"] = np.nan
         self.signals["previous"][self.signals["form"] == LONE_ANGLE] = np.nan

@@ -5,16 +5,20 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
+import msgspec
+import numpy as np
 from msgspec import Struct
 
 from stream_ad.errors import UserError
+from stream_ad.features.format_1 import BASELINE_NAMES, READING_NAMES, renamed, split_spectra
+from stream_ad.features.learnt import LearntSource
 from stream_ad.model.rows import RowModel, RowModelState
 from stream_ad.model.windows import Scorer, WindowModel, WindowModelState
-from stream_ad.packing import pack, unpack, write_atomically
+from stream_ad.packing import StoredFormat, stored_array, write_atomically
 from stream_ad.records import Layout
 
-KIND, FORMAT = "model bundle", 1
 SHIPPED = "grid.model"
 
 
@@ -22,8 +26,34 @@ class BundleState(Struct, frozen=True, kw_only=True):
     windows: WindowModelState | None = None
     window_records: int | None = None
     layouts: list[Layout] = []  # of the time series that it was trained on
-    sources: dict[str, bytes] = {}  # their fitted baselines, as detector snapshots
+    sources: dict[str, LearntSource] = {}  # their baselines
     rows: list[RowModelState] = []
+
+
+def _source_2(snapshot: bytes) -> Any:
+    """Format 1 held each source as a whole detector snapshot."""
+    old = msgspec.msgpack.decode(msgspec.msgpack.decode(snapshot)["body"])
+    extractor, tracks = old["extractor"], stored_array(old["extractor"]["tracks"])
+    tables = (
+        split_spectra(tracks, stored_array(extractor["spectra"])),
+        renamed(tracks, BASELINE_NAMES),
+        renamed(stored_array(extractor["windower"]["signals"]), READING_NAMES),
+    )
+    ring, count = stored_array(old["cut"]["recent"])[0], old["cut"]["count"]
+    return old["intake"]["clock"] | {
+        "channels": old["intake"]["channels"],
+        "values": {name: table[name] for table in tables for name in table.dtype.names or ()},
+        "regression": extractor["mixing"],
+        "limit": old["limit"],
+        "recent_scores": np.roll(ring, -count) if count > len(ring) else ring[:count],
+    }
+
+
+def _to_format_2(old: Any) -> Any:
+    return old | {"sources": {name: _source_2(snapshot) for name, snapshot in old["sources"].items()}}
+
+
+BUNDLE = StoredFormat("model bundle", BundleState, [_to_format_2])
 
 
 def fits(trained: Layout, layout: Layout) -> bool:
@@ -38,18 +68,23 @@ class Bundle:
     score: Scorer
     window_records: int | None = None
     layouts: list[Layout] = field(default_factory=list)
-    sources: dict[str, bytes] = field(default_factory=dict)
+    sources: dict[str, LearntSource] = field(default_factory=dict)
     rows: list[RowModel] = field(default_factory=list)
 
     def row_model(self, layout: Layout) -> RowModel | None:
         return next((model for model in self.rows if fits(model.layout, layout)), None)
+
+    def learnt_source(self, name: str, layout: Layout) -> LearntSource | None:
+        learnt = self.sources.get(name)
+        known = Layout(tuple(channel.name for channel in learnt.channels) if learnt else ())
+        return learnt if fits(known, Layout(layout.channels)) else None
 
     def fits(self, layout: Layout) -> bool:
         return self.row_model(layout) is not None or any(fits(trained, layout) for trained in self.layouts)
 
 
 def _open(data: bytes) -> Bundle:
-    state = unpack(KIND, FORMAT, data, BundleState)
+    state = BUNDLE.unpack(data)
     return Bundle(
         hashlib.blake2b(data, digest_size=5).hexdigest(),
         WindowModel(state.windows) if state.windows else shipped_bundle().score,
@@ -74,6 +109,6 @@ def load_bundle(path: Path) -> Bundle:
 
 
 def save_bundle(path: Path, state: BundleState) -> Bundle:
-    data = pack(KIND, FORMAT, state)
+    data = BUNDLE.pack(state)
     write_atomically(path, data)
     return _open(data)

@@ -7,7 +7,6 @@ import numpy as np
 from msgspec import Struct
 
 from stream_ad.model.networks import Architecture, Ede
-from stream_ad.model.tanh import tanh
 from stream_ad.records import Singles
 
 # BLAS rounds differently for different shapes. Every product has this many samples, so that a sample's score
@@ -39,7 +38,7 @@ class Ensemble:
             state.architecture,
             {layer: weight[:, None] for layer, weight in state.weights.items()},
             {layer: bias[:, None].repeat(_BLOCK, axis=-1) for layer, bias in state.biases.items()},
-            tanh,
+            np.tanh,
             np.concatenate,
         )
         widest = max(weight.shape[1] for weight in state.weights.values())

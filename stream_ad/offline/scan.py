@@ -7,8 +7,8 @@ from itertools import groupby
 from operator import itemgetter
 
 from stream_ad.detect.detector import Detector, Scored
-from stream_ad.detect.quality import duration
 from stream_ad.detect.settings import DEFAULT_BASELINE, DetectorSettings
+from stream_ad.detect.wording import duration
 from stream_ad.errors import UserError
 from stream_ad.model.bundle import Bundle
 from stream_ad.offline.pipeline import Pipeline

@@ -39,10 +39,6 @@ def _is_kdd99(layout: Layout) -> bool:
     return {"src_bytes", "dst_bytes", "srv_count"}.issubset(layout.channels)
 
 
-def is_independent_rows(layout: Layout) -> bool:
-    return has_odds_names(layout) or is_ics(layout) or _is_kdd99(layout)
-
-
 def holds_independent_rows(frame: Frame) -> bool:
     """Whether the rows are no time series. Only KDD99's and ICS's names tell so by themselves."""
     return frame.independent or is_ics(frame.layout) or _is_kdd99(frame.layout)

@@ -5,8 +5,8 @@ import pytest
 
 from replay.simulator.faults import USUAL, Fault, Injector
 from replay.simulator.grid import Grid, as_frame
+from stream_ad.detect.cut import HISTORY, RollingCut
 from stream_ad.detect.settings import DetectorSettings
-from stream_ad.detect.threshold import HISTORY, RollingCut
 from stream_ad.records import Frame, Layout
 from stream_ad.settings import Span
 from tests.detect.support import (

@@ -6,14 +6,15 @@ import pytest
 
 from replay.simulator.grid import recording
 from stream_ad.detect.detector import Detector
-from stream_ad.detect.settings import DetectorSettings, RoleSettings
+from stream_ad.detect.settings import DetectorSettings
 from stream_ad.detect.training import train_bundle
 from stream_ad.errors import UserError
-from stream_ad.model.bundle import FORMAT, KIND, BundleState, load_bundle, save_bundle
+from stream_ad.model.bundle import BUNDLE, BundleState, load_bundle, save_bundle
 from stream_ad.model.settings import TrainSettings
-from stream_ad.packing import pack
+from stream_ad.packing import StoredFormat
 from stream_ad.records import Accept, Frame, Layout, Shelve
 from stream_ad.settings import Span
+from stream_ad.telemetry.role_settings import RoleSettings
 from tests.detect.support import (
     SETTINGS,
     Stream,
@@ -143,7 +144,10 @@ def test_a_model_of_another_layout_is_refused(trained):
         (lambda data: data[:-9], "damaged"),
         (lambda data: data[:-9] + b"\x55" * 9, "checksum"),
         (lambda _: b"time,freq\n", "not a stream-ad"),
-        (lambda _: pack(KIND, FORMAT + 1, BundleState()), "upgrade"),
+        (
+            lambda _: StoredFormat(BUNDLE.kind, BundleState, [dict] * BUNDLE.version).pack(BundleState()),
+            "upgrade",
+        ),
     ],
 )
 def test_a_damaged_or_newer_bundle_is_refused(tmp_path, spoil, message):
@@ -161,6 +165,7 @@ def table(rows, seed=0):
         np.arange(float(rows)),
         values,
         text,
+        independent=True,
     )
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from stream_ad.detect.settings import RoleSettings
 from stream_ad.errors import UserError
+from stream_ad.telemetry.role_settings import RoleSettings
 from stream_ad.telemetry.roles import channel_roles
 
 FAMILIES = [

@@ -7,10 +7,10 @@ import torch
 from stream_ad.errors import UserError
 from stream_ad.model.ensemble import Ensemble, EnsembleState
 from stream_ad.model.settings import TrainSettings
-from stream_ad.model.tanh import tanh
 from stream_ad.model.training import sample_weights, train_ensemble
-from stream_ad.packing import pack, unpack
+from stream_ad.packing import StoredFormat
 
+STORED = StoredFormat("ensemble", EnsembleState)
 NETWORKS = [
     TrainSettings(network="feed-forward"),
     TrainSettings(network="lstm"),
@@ -29,7 +29,7 @@ def train(steps, settings=NETWORKS[1], **changes):
 
 
 def stored(ensemble):
-    return pack("ensemble", 1, ensemble.state())
+    return STORED.pack(ensemble.state())
 
 
 @pytest.mark.parametrize("settings", NETWORKS)
@@ -111,7 +111,7 @@ def test_progress_counts_every_step():
 
 def test_a_stored_ensemble_scores_alike():
     ensemble, x = train(5), sequences(20)
-    copy = Ensemble.from_state(unpack("ensemble", 1, stored(ensemble), EnsembleState))
+    copy = Ensemble.from_state(STORED.unpack(stored(ensemble)))
     assert np.array_equal(copy.errors(x).latent, ensemble.errors(x).latent)
 
 
@@ -128,8 +128,3 @@ def test_a_stored_ensemble_scores_alike():
 def test_a_wrong_setting_is_named(changes, named):
     with pytest.raises(UserError, match=named):
         TrainSettings(**changes)
-
-
-def test_the_quick_tanh_is_right_to_single_precision():
-    x = np.concatenate([np.linspace(-20, 20, 100_001), [1e-30, 1e30, np.inf, -np.inf]]).astype(np.float32)
-    np.testing.assert_allclose(tanh(x), np.tanh(x.astype(np.float64)), rtol=5e-7)

@@ -10,9 +10,10 @@ from stream_ad.errors import UserError
 from stream_ad.model import memory, row_sample
 from stream_ad.model.rows import RowModel, RowModelState, prepare
 from stream_ad.model.settings import TrainSettings
-from stream_ad.packing import pack, unpack
+from stream_ad.packing import StoredFormat
 from tests.model.support import frame, traffic
 
+STORED = StoredFormat("rows", RowModelState)
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 QUICK = TrainSettings(steps=10)
@@ -77,11 +78,11 @@ def test_the_model_does_not_depend_on_how_the_rows_came():
     rows = traffic(100)
     whole = RowModel.fit([rows], QUICK)
     parts = RowModel.fit((rows.take(it) for it in np.split(np.arange(100), [0, 3, 50])), QUICK)
-    assert pack("rows", 1, whole.state()) == pack("rows", 1, parts.state())
+    assert STORED.pack(whole.state()) == STORED.pack(parts.state())
 
 
 def test_a_stored_model_scores_alike(model):
-    copy = RowModel.from_state(unpack("rows", 1, pack("rows", 1, model.state()), RowModelState))
+    copy = RowModel.from_state(STORED.unpack(STORED.pack(model.state())))
     assert (copy.layout, copy.limit) == (model.layout, model.limit)
     assert np.array_equal(copy.score(traffic(50, 3)), model.score(traffic(50, 3)))
 

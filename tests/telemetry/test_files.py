@@ -9,7 +9,7 @@ import pytest
 
 from stream_ad.errors import UserError
 from stream_ad.telemetry import opening
-from stream_ad.telemetry.datasets import KDD99_COLUMNS, is_independent_rows
+from stream_ad.telemetry.datasets import KDD99_COLUMNS, holds_independent_rows
 from stream_ad.telemetry.decoder import Decoder
 from stream_ad.telemetry.files import read_files, source_names
 from stream_ad.telemetry.messages import encode_frame
@@ -171,7 +171,7 @@ def test_kdd99_with_or_without_header_and_label(tmp_path, names, label):
     chunk = read(written(tmp_path, header + f"{KDD99_ROW}{label}\n" * 3))
     assert chunk.frame.layout.text_channels == ("protocol_type", "service", "flag")
     assert chunk.frame.values.shape == (3, 38)
-    assert is_independent_rows(chunk.frame.layout)
+    assert holds_independent_rows(chunk.frame)
 
 
 @pytest.mark.parametrize(

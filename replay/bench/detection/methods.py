@@ -11,7 +11,7 @@ from replay.grid_model import SETTINGS, varied_sources
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.detect.source import Countdown
 from stream_ad.detect.training import healthy_sequences
-from stream_ad.features.clock import measure_rhythm
+from stream_ad.features.ordering import measure_rhythm
 from stream_ad.model.bundle import Bundle
 from stream_ad.model.windows import WindowModel, alert_limit
 from stream_ad.offline.scan import scan_frames

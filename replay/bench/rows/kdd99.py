@@ -40,7 +40,7 @@ def kdd99(path: Path | None, anomalies: tuple[str, ...], bench: RowBench, as_jso
     from replay.bench.rows.methods import DEFAULT
     from replay.bench.rows.scoreboard import PAPER_SHARE, Scoreboard, chosen_methods, judgements, top
     from replay.playback.download import fetch_kdd99
-    from stream_ad.detect.threshold import RollingCut
+    from stream_ad.detect.cut import RollingCut
     from stream_ad.model.tasks import Task
     from stream_ad.telemetry.labelled import read_labelled_table
 

@@ -4,19 +4,20 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stream_ad.detect import explain
 from stream_ad.detect.context import Context
-from stream_ad.detect.oscillation import Oscillation, find_oscillation
+from stream_ad.detect.leading import rank
+from stream_ad.detect.series import blame, evidence, wording
+from stream_ad.detect.series.oscillation import Oscillation, find_oscillation
 from stream_ad.features.extractor import Extractor
-from stream_ad.features.tape import KEPT, LOUDNESS, SCORE
-from stream_ad.features.tracks import STEP
-from stream_ad.features.watch import CALM, LOUD
+from stream_ad.features.history import KEPT_WINDOWS, PEAK_Z, SCORE
+from stream_ad.features.hold import hold, release
+from stream_ad.features.kinds import OPEN_Z, RELEASE_Z, STEP
 from stream_ad.features.windows import END, SEEN, START
 from stream_ad.records import Episode, Floats, Kind, episode_id
 
 MOST_OPEN = 8
 LEAD_IN = 24  # windows of evidence before the onset
-YOUNG = KEPT - LEAD_IN  # windows for which the onset is still on the tape
+YOUNG = KEPT_WINDOWS - LEAD_IN  # windows for which the onset is still on the history
 TRACED = 240  # windows of evidence after the onset
 GROWTH = 120  # windows without a new channel, after which one is a new event
 SETTLED = 8  # looks that agree, after which whether it is tampering is not asked again
@@ -76,42 +77,40 @@ class Alerts(Struct):
 
     def inspect(self, extractor: Extractor, limit: float, context: Context) -> None:
         """Act on the window at which the extractor stopped."""
-        watch, tracks, (now, peaks) = extractor.watch[0], extractor.tracks, extractor.features
-        window, score = extractor.window, float(extractor.tape.marks[extractor.tape.end - 1, SCORE])
+        held, now, peaks = extractor.holds["held_windows"], extractor.z, extractor.take_peaks()
+        window, score = extractor.window, float(extractor.history.meta[extractor.history.end - 1, SCORE])
         owned = {channel for alert in self.open for channel in alert.channels}
-        joined = [int(channel) for channel in np.flatnonzero(tracks["held"]) if channel not in owned]
+        joined = [int(channel) for channel in np.flatnonzero(held) if channel not in owned]
         newest = self.open[-1] if self.open else None
         if newest is None:
-            if score >= limit and now.max() >= watch["gate"]:
+            if score >= limit and now.max() >= extractor.open_z:
                 self._begin(
-                    extractor, np.flatnonzero(now.max(axis=1) >= watch["gate"]).tolist(), limit, context
+                    extractor, np.flatnonzero(now.max(axis=1) >= extractor.open_z).tolist(), limit, context
                 )
-        elif len(self.open) < MOST_OPEN and newest.is_outdone(now, window, bool(watch["jolted"]), joined):
+        elif len(self.open) < MOST_OPEN and newest.is_outdone(now, window, extractor.new_onset, joined):
             self._begin(
-                extractor, sorted({*joined, *np.flatnonzero(now[:, STEP] >= LOUD).tolist()}), limit, context
+                extractor, sorted({*joined, *np.flatnonzero(now[:, STEP] >= OPEN_Z).tolist()}), limit, context
             )
         else:
             # What older episodes hold says nothing about this one.
-            mine = np.ones(len(tracks), bool)
+            mine = np.ones(len(held), bool)
             mine[list(owned - set(newest.channels))] = False
             newest.peaks[mine] = np.maximum(newest.peaks[mine], peaks[mine])
-            if joined or watch["jolted"]:
+            if joined or extractor.new_onset:
                 newest.channels, newest.grown = newest.channels + joined, window
-        peaks[:] = 0
         for alert in list(self.open):
-            if not tracks["held"][alert.channels].any():
+            if not held[alert.channels].any():
                 self.close(alert, extractor, context)
             else:
                 self._revise(alert, extractor, context)
-        if self.open:
-            watch["inspect_at"] = window + (4 if window - self.open[-1].grown < GROWTH else 32)
-        watch["alerting"] = bool(self.open)
+        wait = 4 if self.open and window - self.open[-1].grown < GROWTH else 32
+        extractor.set_alerting(bool(self.open), window + wait)
 
     def close(self, alert: OpenAlert, extractor: Extractor, context: Context) -> None:
         self.open = [other for other in self.open if other is not alert]
         owned = {channel for other in self.open for channel in other.channels}
-        extractor.tracks["held"][list(set(alert.channels) - owned)] = 0
-        extractor.watch["alerting"] = bool(self.open)
+        release(extractor.holds, list(set(alert.channels) - owned))
+        extractor.set_alerting(bool(self.open))
         self.clear_from = extractor.window + 1
         self._send(alert, replace(alert.episode, state="closed"), extractor, context)
 
@@ -121,19 +120,21 @@ class Alerts(Struct):
             self._send(alert, alert.episode, extractor, context)
 
     def _begin(self, extractor: Extractor, channels: list[int], limit: float, context: Context) -> None:
-        tape, watch, now = extractor.tape, extractor.watch[0], extractor.features[0]
-        window, newest = extractor.window, tape.marks[tape.end - 1]
+        history, now = extractor.history, extractor.z
+        window, newest = extractor.window, history.meta[history.end - 1]
         peaks = now.copy()
         if self.open:
             peaks[[channel for channel in range(len(now)) if channel not in channels]] = 0
-        lead = int(np.argmax(explain.responsibility(extractor, peaks)))
-        reach = 0 if watch["jolted"] else max(0, min(YOUNG // 2, window - self.clear_from))
-        calm_before = tape.levels[tape.end - 1 - reach : tape.end - 1, LOUDNESS, lead][::-1] < CALM - 1
+        lead = int(np.argmax(blame.responsibility(extractor, peaks)))
+        reach = 0 if extractor.new_onset else max(0, min(YOUNG // 2, window - self.clear_from))
+        calm_before = (
+            history.levels[history.end - 1 - reach : history.end - 1, PEAK_Z, lead][::-1] < RELEASE_Z - 1
+        )
         age = int(np.argmax(np.append(calm_before, True)))
-        start = float(tape.marks[tape.end - 1 - age, START])
-        extractor.tracks["held"][channels] = np.maximum(extractor.tracks["held"][channels], 1)
-        extractor.tracks["calm"][channels] = 0
-        watch["last_begun"], self.clear_from = window, window + 1
+        start = float(history.meta[history.end - 1 - age, START])
+        hold(extractor.holds, channels)
+        extractor.note_onset()
+        self.clear_from = window + 1
         episode = Episode(
             id=episode_id(self.source, start),
             revision=-1,
@@ -148,30 +149,30 @@ class Alerts(Struct):
             severity=0.0,
             summary="",
             model=context.bundle.version,
-            space=explain.SPACE,
+            space=evidence.SPACE,
         )
         self.open.append(
             OpenAlert(episode, window - age, window, window, channels, peaks, float(newest[SCORE]), limit)
         )
-        self.open[-1].jolted = bool(now[:, STEP].max() >= LOUD and extractor.watch["listens"][0])
+        self.open[-1].jolted = bool(now[:, STEP].max() >= OPEN_Z and extractor.has_spectra)
 
     def _revise(self, alert: OpenAlert, extractor: Extractor, context: Context) -> None:
-        window, old, end = extractor.window, alert.episode, extractor.tape.end
+        window, old, end = extractor.window, alert.episode, extractor.history.end
         age = window - alert.onset
         if alert is not self.open[-1]:
             if window - alert.sent >= HEARTBEAT:
                 self._send(alert, old, extractor, context)
             return
         alert.hear(find_oscillation(extractor, age, alert.jolted))
-        ranked = explain.rank(explain.responsibility(extractor, alert.peaks))
+        ranked = rank(blame.responsibility(extractor, alert.peaks))
         names = [extractor.channels[channel].name for channel in ranked]
-        since_onset = slice(end - min(age + 1, KEPT), end)
-        change = explain.largest_change(extractor, ranked[0], since_onset)
+        since_onset = slice(end - min(age + 1, KEPT_WINDOWS), end)
+        change = evidence.largest_change(extractor, ranked[0], since_onset)
         if names[:1] != old.channels[:1] or abs(change) > abs(alert.change):
             alert.change = change
         if abs(alert.alone) < SETTLED:
             alert.alone += {True: 1, False: -1, None: 0}[
-                explain.stands_alone(extractor, alert.peaks, ranked[0])
+                blame.stands_alone(extractor, alert.peaks, ranked[0])
             ]
         kind, summary = _account(alert, extractor, ranked[0])
         frequency_hz = alert.oscillation.frequency_hz if alert.oscillation else None
@@ -186,14 +187,14 @@ class Alerts(Struct):
         self._trace(alert, extractor, ranked)
         # The desk compares an alert with dismissed ones as it arrives, so the vector stays that of its start.
         if not old.vector:
-            vector = explain.vector(self.source, extractor, ranked[0], since_onset, change)
+            vector = evidence.vector(self.source, extractor, ranked[0], since_onset, change)
             alert.episode = replace(alert.episode, vector=vector)
         if news:
             self._send(alert, alert.episode, extractor, context)
 
     def _trace(self, alert: OpenAlert, extractor: Extractor, ranked: list[int]) -> None:
-        """While the onset is on the tape the traces follow the ranking. After that they only grow."""
-        window, end = extractor.window, extractor.tape.end
+        """While the onset is on the history the traces follow the ranking. After that they only grow."""
+        window, end = extractor.window, extractor.history.end
         age, unseen = window - alert.onset, window - alert.traced_until
         if age <= YOUNG:
             alert.traced = list(
@@ -202,19 +203,19 @@ class Alerts(Struct):
                 )
             )
             shown = slice(end - age - LEAD_IN, end)
-            traces, scores = explain.evidence(
+            traces, scores = evidence.traces(
                 self.source, extractor, alert.traced, shown, alert.limit, detailed=True
             )
             alert.episode = replace(alert.episode, evidence=traces, scores=scores)
-        elif age <= TRACED and 0 < unseen <= KEPT:
-            later = explain.evidence(
+        elif age <= TRACED and 0 < unseen <= KEPT_WINDOWS:
+            later = evidence.traces(
                 self.source, extractor, alert.traced, slice(end - unseen, end), alert.limit, detailed=True
             )
-            alert.episode = explain.extended(alert.episode, *later)
+            alert.episode = evidence.extended(alert.episode, *later)
         alert.traced_until = window
 
     def _send(self, alert: OpenAlert, episode: Episode, extractor: Extractor, context: Context) -> None:
-        end = float(extractor.tracks["last_abnormal"][alert.channels].max())
+        end = float(extractor.holds["last_abnormal"][alert.channels].max())
         severity = round(alert.score / alert.limit, 3)
         alert.episode = replace(
             episode, revision=episode.revision + 1, end=max(end, episode.start), severity=severity
@@ -227,13 +228,15 @@ def _account(alert: OpenAlert, extractor: Extractor, lead: int) -> tuple[Kind, s
     """An episode's kind and its sentence."""
     source, channel = alert.episode.source, extractor.channels[lead]
     if wave := alert.oscillation:
-        size = explain.amount(extractor, wave.channel, wave.amplitude, extractor.tracks["mid"][wave.channel])
+        size = wording.amount(
+            extractor, wave.channel, wave.amplitude, extractor.baselines["recent_level"][wave.channel]
+        )
         caveat = "" if extractor.shape.sample_s < 0.25 else " (or a faster one that this rate cannot show)"
         return "oscillation", (
             f"{source}: a sustained {wave.frequency_hz:.2f} Hz oscillation{caveat}, "
             f"with an amplitude of {size} in {extractor.channels[wave.channel].name}."
         )
-    did = f"{channel.name} {explain.movement(extractor, lead, alert.peaks[lead], alert.change)}"
+    did = f"{channel.name} {wording.movement(extractor, lead, alert.peaks[lead], alert.change)}"
     # One bad record is a glitch; a PMU must stay apart to be suspect.
     if alert.alone >= 2:
         return (
@@ -242,5 +245,5 @@ def _account(alert: OpenAlert, extractor: Extractor, lead: int) -> tuple[Kind, s
         )
     others = len(alert.channels) - 1
     company = f", and {others} other channel{'s' * (others > 1)} moved" if others else ""
-    kind: Kind = "unexplained" if explain.is_unexplained(extractor, lead) else "disturbance"
+    kind: Kind = "unexplained" if wording.is_unexplained(extractor, lead) else "disturbance"
     return kind, f"{source}: {did}{company}."

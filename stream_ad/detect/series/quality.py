@@ -2,38 +2,30 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from stream_ad.detect.context import Context
-from stream_ad.detect.explain import MOST_CHANNELS, evidence
-from stream_ad.features.clock import STRAY_S, Break
-from stream_ad.features.extractor import LOST_S, LOST_WINDOWS, Extractor
-from stream_ad.features.signals import FLAGGED, FROZEN, MISSING, REJECTED, STUCK
-from stream_ad.features.tape import KEPT
+from stream_ad.detect.leading import MOST_CHANNELS
+from stream_ad.detect.series.evidence import traces
+from stream_ad.detect.wording import duration, listing
+from stream_ad.features.extractor import Extractor
+from stream_ad.features.history import KEPT_WINDOWS
+from stream_ad.features.ordering import STRAY_S, Break
+from stream_ad.features.outage import OUTAGE_S, OUTAGE_WINDOWS
+from stream_ad.features.quality import FLAGGED, FROZEN, MISSING, REJECTED, STUCK
 from stream_ad.features.windows import SEEN
 from stream_ad.records import Episode, State, episode_id
 
 MOST_OPEN = 8
-_DOUBTS = {
+_CAUSES = {FLAGGED: "flagged", MISSING: "missing", REJECTED: "rejected", FROZEN: "frozen", STUCK: "stuck"}
+_TROUBLES = {
     FLAGGED: "flagged by the status word (PMU error or no time lock), and still scored",
     MISSING: "missing",
     REJECTED: "marked unusable by the status word",
     FROZEN: "frozen",
     STUCK: "stuck at one value",
 }
-
-
-def duration(seconds: float) -> str:
-    for size, unit in ((86400, "days"), (3600, "hours"), (60, "minutes")):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds:.3g} s"
-
-
-def listing(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def quality_episode(
@@ -60,11 +52,13 @@ def quality_episode(
         severity=1.0,
         summary=f"{source}: {summary}.",
         model=context.bundle.version,
+        cause=cause,
+        condition=state == "open",
     )
 
 
 def longest_pause_s(step_s: float) -> float:
-    return max(LOST_S, LOST_WINDOWS * step_s) + step_s / 2
+    return max(OUTAGE_S, OUTAGE_WINDOWS * step_s) + step_s / 2
 
 
 def report_break(context: Context, source: str, pause: Break) -> None:
@@ -88,64 +82,66 @@ def report_break(context: Context, source: str, pause: Break) -> None:
     context.output.episodes.append(quality_episode(context, source, pause.cause, summary, times))
 
 
-class Loss(Struct):
+class Outage(Struct):
     episode: Episode
     channels: list[int]
 
 
-class Losses(Struct):
+class Outages(Struct):
     """The channels of one source that have been in doubt for long."""
 
     source: str
-    open: list[Loss] = []
+    open: list[Outage] = []
 
     def inspect(self, extractor: Extractor, context: Context) -> None:
-        tracks = extractor.tracks
-        lost = set(np.flatnonzero(tracks["lost"] >= extractor.watch["lost_windows"][0]).tolist())
-        for loss in list(self.open):
-            if lost.isdisjoint(loss.channels):
-                self.close(loss, extractor, context)
-            lost -= set(loss.channels)
+        table, lost = extractor.outages, set(extractor.channels_out())
+        for outage in list(self.open):
+            if lost.isdisjoint(outage.channels):
+                self.close(outage, extractor, context)
+            lost -= set(outage.channels)
         if not lost:
             return
         channels = sorted(lost)
         names = [extractor.channels[channel].name for channel in channels]
         if len(self.open) == MOST_OPEN:
-            loss = self.open[-1]
-            loss.channels += channels
+            outage = self.open[-1]
+            outage.channels += channels
             self._send(
-                loss,
-                replace(loss.episode, channels=(names + loss.episode.channels)[:MOST_CHANNELS]),
+                outage,
+                replace(outage.episode, channels=(names + outage.episode.channels)[:MOST_CHANNELS]),
                 extractor,
                 context,
             )
             return
-        which = "every channel" if len(names) == len(tracks) > 1 else listing(names)
-        verb = "are" if 1 < len(names) < len(tracks) else "is"
-        summary = f"{which} {verb} {_DOUBTS[int(tracks['doubt'][channels].max())]}"
-        seen = float(extractor.tape.marks[extractor.tape.end - 1, SEEN])
+        which = "every channel" if len(names) == len(table) > 1 else listing(names)
+        verb = "are" if 1 < len(names) < len(table) else "is"
+        flag = int(table["flag"][channels].max())
+        summary = f"{which} {verb} {_TROUBLES[flag]}"
+        seen = float(extractor.history.newest[SEEN])
         times = (
-            float(tracks["lost_from"][channels].min()),
+            float(table["start"][channels].min()),
             seen,
-            float(tracks["lost_until"][channels].max()),
+            float(table["end"][channels].max()),
         )
         episode = quality_episode(context, self.source, f"lost {names[0]}", summary, times, "open", names)
-        shown = slice(extractor.tape.end - KEPT // 2, extractor.tape.end)
+        shown = extractor.history.last(KEPT_WINDOWS // 2)
         episode = replace(
-            episode, evidence=evidence(self.source, extractor, channels, shown, 1.0, detailed=True)[0]
+            episode,
+            cause=_CAUSES[flag],
+            evidence=traces(self.source, extractor, channels, shown, 1.0, detailed=True)[0],
         )
-        self.open.append(Loss(episode, channels))
+        self.open.append(Outage(episode, channels))
         context.output.episodes.append(episode)
 
-    def close(self, loss: Loss, extractor: Extractor, context: Context) -> None:
-        self.open = [other for other in self.open if other is not loss]
-        self._send(loss, replace(loss.episode, state="closed"), extractor, context)
+    def close(self, outage: Outage, extractor: Extractor, context: Context) -> None:
+        self.open = [other for other in self.open if other is not outage]
+        self._send(outage, replace(outage.episode, state="closed"), extractor, context)
 
     def report_open(self, extractor: Extractor, context: Context) -> None:
-        for loss in self.open:
-            self._send(loss, loss.episode, extractor, context)
+        for outage in self.open:
+            self._send(outage, outage.episode, extractor, context)
 
-    def _send(self, loss: Loss, episode: Episode, extractor: Extractor, context: Context) -> None:
-        end = float(extractor.tracks["lost_until"][loss.channels].max())
-        loss.episode = replace(episode, revision=episode.revision + 1, end=end)
-        context.output.episodes.append(loss.episode)
+    def _send(self, outage: Outage, episode: Episode, extractor: Extractor, context: Context) -> None:
+        end = float(extractor.outages["end"][outage.channels].max())
+        outage.episode = replace(episode, revision=episode.revision + 1, end=end)
+        context.output.episodes.append(outage.episode)

@@ -12,12 +12,21 @@ from msgspec import Struct
 from stream_ad.compiled import compiled
 from stream_ad.records import Floats
 
-WINDOW_S = 0.5
+WINDOW_S = 0.5  # a cycle of the fastest electromechanical modes
 STAT, NUMBER = -2, -1  # after a record's channels come its status word and its place in the input
 LATE_LIMIT_S = 10.0  # further back than this, a run of records means that the clock has moved
 SHORTEST_STEP_S = 1e-3  # bounds a window and the grace buffer, however close the stamps are
 STRAY_S = 3600.0  # no network delays a record this long
 RHYTHM_RECORDS = 32  # this many steps of one new length are a new reporting rate
+_STRAY_REPORT_S = 60  # between reports of stray stamps
+_LEAST_JUMP_RECORDS = 3
+# Tuned on the public recordings, whose stamps jitter, repeat and are rounded:
+_HOLE_STEPS = 1.5  # a longer step has lost a record
+_SHORT_STEP = 0.7  # and a shorter one breaks the rhythm
+_COARSE_STEPS = 1.2  # stamps further apart than this many records are shared by several
+_USUAL_STEP_SHARE = 0.4  # this quantile of the steps is a usual one, even with half the records lost
+_WHOLE_RATE_STEP_S, _WHOLE_RATE_ERROR = 0.2, 0.03  # C37.118 reports at whole rates
+_STEADY_ERROR, _STEADY_SHARE = 0.3, 0.6  # of the steps at a new rate
 _TIME = attrgetter("time")
 
 
@@ -50,10 +59,10 @@ def measure_rhythm(times: Floats) -> tuple[float, float]:
     if len(stamps) < 2:
         return 1.0, 1.0
     steps = np.diff(stamps)
-    usual = steps <= 1.5 * np.quantile(steps, 0.4, method="higher")
+    usual = steps <= _HOLE_STEPS * np.quantile(steps, _USUAL_STEP_SHARE, method="higher")
     usual[0] &= usual.sum() == 1  # the first stamp may have lost records to the start of the input
     step = max(SHORTEST_STEP_S, float(steps[usual].sum() / shares[:-1][usual].sum()))
-    if step < 0.2 and abs(round(1 / step) * step - 1) < 0.03:
+    if step < _WHOLE_RATE_STEP_S and abs(round(1 / step) * step - 1) < _WHOLE_RATE_ERROR:
         step = 1 / round(1 / step)
     return step, max(step, float(steps[usual].mean()))
 
@@ -69,14 +78,13 @@ def _is_repeat(values: Floats, earlier: Floats) -> bool:
 
 @compiled
 def _in_rhythm(lead: float, step_s: float, stamp_s: float) -> bool:
-    coarse = stamp_s > 1.2 * step_s
-    return 0 <= lead <= 1.5 * stamp_s and (coarse or lead > 0.7 * step_s or lead == 0)
+    coarse = stamp_s > _COARSE_STEPS * step_s
+    return 0 <= lead <= _HOLE_STEPS * stamp_s and (coarse or lead > _SHORT_STEP * step_s or lead == 0)
 
 
 @compiled
-def _count_regular(
-    times: Floats, values: Floats, last_time: float, last: Floats, step_s: float, stamp_s: float
-) -> int:
+def _count_regular(run: Run, last_time: float, last: Floats, step_s: float, stamp_s: float) -> int:
+    times, values = run.times, run.values
     for index in range(len(times)):
         lead = times[index] - last_time
         if not _in_rhythm(lead, step_s, stamp_s) or (lead == 0 and _is_repeat(values[index], last)):
@@ -85,7 +93,7 @@ def _count_regular(
     return len(times)
 
 
-class Clock(Struct):
+class Sequencer(Struct):
     """A record that continues the rhythm passes at once. One behind a hole waits for the grace period."""
 
     step_s: float
@@ -121,7 +129,7 @@ class Clock(Struct):
         if self.last is None or self.waiting or self.behind or self.odd_steps:
             return 0
         if regular := _count_regular(
-            times, values, self.last.time, self.last.values, self.step_s, self.stamp_s
+            Run(times, values, times), self.last.time, self.last.values, self.step_s, self.stamp_s
         ):
             self.newest = times.item(regular - 1)
             self.last = Record(self.newest, values[regular - 1].copy())
@@ -136,7 +144,7 @@ class Clock(Struct):
 
     def _admit(self, record: Record, output: "_Output") -> None:
         lead = record.time - self.last.time if self.last else np.inf
-        if lead < -max(LATE_LIMIT_S, 3 * self.stamp_s):
+        if lead < -max(LATE_LIMIT_S, _LEAST_JUMP_RECORDS * self.stamp_s):
             self._fall_behind(record, output)
             return
         for late in self.behind:
@@ -147,19 +155,19 @@ class Clock(Struct):
             return
         self.newest = max(record.time, self.newest) if self.waiting else record.time
         insort(self.waiting, record, key=_TIME)
-        patience = int(self.grace_s / self.step_s)
-        while self.waiting and (len(self.waiting) > patience or self._continues(self.waiting[0])):
+        most_waiting = int(self.grace_s / self.step_s)
+        while self.waiting and (len(self.waiting) > most_waiting or self._continues(self.waiting[0])):
             first = self.waiting.pop(0)
             if not self.last and self.waiting and self.waiting[0].time - first.time > STRAY_S:
                 self._drop(first, self.waiting[0].time, output)
             else:
                 self._pass(first, output)
-        self._drop_strays(patience, output)
+        self._drop_strays(most_waiting, output)
 
     def _continues(self, record: Record) -> bool:
-        return self.last is not None and record.time - self.last.time <= 1.5 * self.stamp_s
+        return self.last is not None and record.time - self.last.time <= _HOLE_STEPS * self.stamp_s
 
-    def _drop_strays(self, patience: int, output: "_Output") -> None:
+    def _drop_strays(self, most_waiting: int, output: "_Output") -> None:
         """A stamp from the far future must not hold the buffer for ever."""
         far = (
             self.last
@@ -167,20 +175,20 @@ class Clock(Struct):
             and self.waiting[-1].time - self.last.time > LATE_LIMIT_S + self.grace_s
         )
         self.overtaken = self.overtaken + 1 if far else 0
-        if self.overtaken > 2 * patience:
+        if self.overtaken > 2 * most_waiting:
             stray = self.waiting.pop()
             self.newest = max(record.time for record in [*self.waiting, self.last] if record)
             self._drop(stray, self.newest, output)
 
     def _drop(self, record: Record, now: float, output: "_Output") -> None:
         output.counts["late"] += 1
-        if abs(record.time - now) > STRAY_S and abs(now - self.last_stray) > 60:
+        if abs(record.time - now) > STRAY_S and abs(now - self.last_stray) > _STRAY_REPORT_S:
             self.last_stray = now
             output.add(Break("stray", now, record.time, now, self.step_s))
 
     def _fall_behind(self, record: Record, output: "_Output") -> None:
         self.behind.append(record)
-        if len(self.behind) < max(3, 1 / self.step_s):
+        if len(self.behind) < max(_LEAST_JUMP_RECORDS, 1 / self.step_s):
             return
         while self.waiting:
             self._pass(self.waiting.pop(0), output)
@@ -201,11 +209,11 @@ class Clock(Struct):
                 output.add(Break("jump", last.time, record.time, self.newest, self.step_s))
             elif self._rate_changed(lead, record.time):
                 output.add(Break("rate", last.time, record.time, self.newest, self.step_s))
-            elif lead > 1.5 * self.stamp_s:
-                self._bridge(last, record, output)
+            elif lead > _HOLE_STEPS * self.stamp_s:
+                self._fill_hole(last, record, output)
         output.rows.append((record.time, record.values, self.newest))
 
-    def _bridge(self, last: Record, record: Record, output: "_Output") -> None:
+    def _fill_hole(self, last: Record, record: Record, output: "_Output") -> None:
         missing = round((record.time - last.time - self.stamp_s) / self.step_s)
         if missing >= (output.window_records or round(WINDOW_S / self.step_s) or 1):
             output.counts["gaps"] += 1
@@ -225,7 +233,7 @@ class Clock(Struct):
             return False
         times, self.odd_steps = np.array(self.odd_steps), []
         step_s, stamp_s = measure_rhythm(times)
-        if np.mean(np.abs(np.diff(times) / step_s - 1) < 0.3) < 0.6:
+        if np.mean(np.abs(np.diff(times) / step_s - 1) < _STEADY_ERROR) < _STEADY_SHARE:
             return False
         self.step_s, self.stamp_s = step_s, stamp_s
         return True

@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_ad.features import tone
+from stream_ad.features import spectrum
 from stream_ad.features.extractor import Extractor
-from stream_ad.features.tape import KEPT
-from stream_ad.features.tracks import ROUGH, SHIFT, STEP, TONE
-from stream_ad.features.watch import CALM, LOUD
+from stream_ad.features.history import KEPT_WINDOWS
+from stream_ad.features.kinds import OPEN_Z, RELEASE_Z, ROUGH, SHIFT, STEP, TONE
 from stream_ad.records import Floats
 
 _CHANNELS = 5
@@ -30,7 +29,7 @@ class Oscillation(NamedTuple):
 
 def _amplitudes(samples: Floats) -> Floats:
     time = np.linspace(-1, 1, len(samples))
-    taper = np.hanning(len(samples) + 2)[1:-1]
+    taper = spectrum.hann(len(samples))
     centred = samples - samples.mean()
     wave = (centred - time * (time @ centred) / (time @ time)) * taper
     return np.abs(np.fft.rfft(wave, _PADDED)) * 2 / taper.sum()  # type: ignore[no-any-return]
@@ -55,14 +54,17 @@ def _sustained_peak(samples: Floats, usual: Floats) -> tuple[int, float, float] 
 
 def _is_the_tone(extractor: Extractor, channel: int, peak: int, amplitude: float) -> bool:
     """Not an ambient mode beside the tone that was heard, and not what is left of it."""
-    spectrum = extractor.spectra[channel, :, max(tone.FIRST_BIN, round(peak * tone.LENGTH / _PADDED) - 1)]
-    return bool(spectrum[tone.EVIDENCE] >= CALM and amplitude**2 >= 0.6 * spectrum[tone.NOW])
+    row, index = (
+        extractor.spectra[channel],
+        max(spectrum.FIRST_BIN, round(peak * spectrum.LENGTH / _PADDED) - 1),
+    )
+    return bool(row["evidence"][index] >= RELEASE_Z and amplitude**2 >= 0.6 * row["power"][index])
 
 
 def _unfold(frequency_hz: float, extractor: Extractor, channel: int) -> float:
     """In samples, a wave above 5 Hz shows as a slower one. The records' own turn tells which it is."""
-    track, shape = extractor.tracks[channel], extractor.shape
-    if extractor.features[0, channel, ROUGH] < LOUD or shape.per_sample == 1:
+    track, shape = extractor.spectra[channel], extractor.shape
+    if extractor.z[channel, ROUGH] < OPEN_Z or shape.per_sample == 1:
         return frequency_hz
     crude_hz = np.arccos(np.clip(track["turn"] / track["squares"], -1, 1)) / (2 * np.pi * shape.step_s)
     folds = np.arange(shape.per_sample / 2 + 1) / shape.sample_s
@@ -72,34 +74,36 @@ def _unfold(frequency_hz: float, extractor: Extractor, channel: int) -> float:
 
 def find_oscillation(extractor: Extractor, age: int, jolted: bool) -> Oscillation | None:
     """Look at the channels that now move the most, `age` windows after an episode's onset."""
-    now, tape, shape = extractor.features[0], extractor.tape, extractor.shape
-    listens, window = extractor.watch["listens"][0], extractor.window
+    now, history, shape = extractor.z, extractor.history, extractor.shape
+    has_spectra, window = extractor.has_spectra, extractor.window
     # A tone is heard some time after it begins, while what follows a jolt is at first only its ring-down.
-    age += -_RING_DOWN if jolted else tone.LENGTH // shape.samples // 2 if listens else 0
-    strength = now[:, TONE] if listens else np.maximum(now[:, STEP], now[:, ROUGH])
-    strength = strength * (extractor.tracks["held"] > 0)  # a faint wave elsewhere is not this episode
+    age += -_RING_DOWN if jolted else spectrum.LENGTH // shape.samples // 2 if has_spectra else 0
+    strength = now[:, TONE] if has_spectra else np.maximum(now[:, STEP], now[:, ROUGH])
+    strength = strength * (extractor.holds["held_windows"] > 0)  # a faint wave elsewhere is not this episode
     waves = []
     for channel in map(int, np.argsort(-strength)[:_CHANNELS]):
         # A ripple on top of a far larger step is not what happened.
-        if strength[channel] < max(CALM, 0.4 * now[channel, SHIFT]):
+        if strength[channel] < max(RELEASE_Z, 0.4 * now[channel, SHIFT]):
             break
-        track = extractor.tracks[channel]
-        reach = max(0, min(KEPT, int(track["intact"]), age))
-        samples = tape.samples(channel, slice(tape.end - reach, tape.end)).astype(np.float64)
+        track = extractor.baselines[channel]
+        reach = max(0, min(KEPT_WINDOWS, int(extractor.spectra["unbroken_windows"][channel]), age))
+        samples = history.samples(channel, slice(history.end - reach, history.end)).astype(np.float64)
         known = np.flatnonzero(np.isfinite(samples))
-        for length in (400, 256, 160, 96, 64) if listens else (48, 24):
+        for length in (400, 256, 160, 96, 64) if has_spectra else (48, 24):
             if length > len(samples) or len(known) < 2:
                 continue
             recent = np.interp(np.arange(len(samples) - length, len(samples)), known, samples[known])
-            if listens:
-                bins = np.arange(_PADDED // 2 + 1) * tone.LENGTH / _PADDED - 1
-                usual = np.sqrt(np.interp(bins, np.arange(tone.BINS), extractor.spectra[channel, tone.USUAL]))
+            if has_spectra:
+                bins = np.arange(_PADDED // 2 + 1) * spectrum.LENGTH / _PADDED - 1
+                usual = np.sqrt(
+                    np.interp(bins, np.arange(spectrum.BINS), extractor.spectra["usual_power"][channel])
+                )
                 usual = np.maximum(usual, track["scale"][TONE])
             else:
                 # With no usual spectrum to go by, the wave must make up most of the movement.
                 usual = np.full(_PADDED // 2 + 1, 0.4 * recent.std() + track["scale"][STEP])
             found = _sustained_peak(recent, usual)
-            if found and (not listens or _is_the_tone(extractor, channel, *found[:2])):
+            if found and (not has_spectra or _is_the_tone(extractor, channel, *found[:2])):
                 frequency_hz = _unfold(found[0] / (_PADDED * shape.sample_s), extractor, channel)
                 waves.append(
                     Oscillation(

@@ -6,7 +6,7 @@ from msgspec import Struct
 from stream_ad.compiled import compiled
 from stream_ad.records import Floats
 
-HISTORY = 600  # windows
+HISTORY = 600  # windows: five minutes of a PMU, like its baseline
 _GOLDEN = 0.6180339887498949  # its multiples fill 0 to 1 evenly
 
 
@@ -54,6 +54,17 @@ class RollingCut(Struct):
     @classmethod
     def create(cls, history: int = HISTORY) -> "RollingCut":
         return cls(np.zeros((2, history)))
+
+    @classmethod
+    def of(cls, scores: Floats) -> "RollingCut":
+        cut = cls.create()
+        cut.cuts(np.array(scores, np.float64), 0.5)
+        return cut
+
+    def scores(self) -> Floats:
+        """Oldest first."""
+        ring: Floats = self.recent[0]
+        return np.roll(ring, -self.count) if self.count > len(ring) else ring[: self.count].copy()
 
     def cuts(self, scores: Floats, share: float, learn: bool = True, split_ties: bool = False) -> Floats:
         """For each score, what the top `share` of those before it exceeded.

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
 from stream_ad.detect.context import Context
-from stream_ad.detect.quality import listing, quality_episode
+from stream_ad.detect.series.quality import quality_episode
 from stream_ad.detect.source import Countdown
-from stream_ad.features.baseline import LEAST_WINDOWS
-from stream_ad.features.clock import NUMBER, STAT, Break, Clock, Run, measure_rhythm
-from stream_ad.features.signals import is_measured
+from stream_ad.detect.wording import listing
+from stream_ad.features.fitting import LEAST_WINDOWS
+from stream_ad.features.ordering import NUMBER, STAT, Break, Run, Sequencer, measure_rhythm
 from stream_ad.features.windows import Shape
+from stream_ad.features.wiring import is_measured
 from stream_ad.frames import aligned
 from stream_ad.records import Floats, Frame, Ints
-from stream_ad.telemetry.roles import Channel, channel_roles
+from stream_ad.telemetry.channel import Channel
 
 FIRST_RECORDS = 48  # roles and the rate are told from these
 FIRST_STAMPS = 4  # or from more, where many records share a stamp
 MOST_FIRST_RECORDS = 2000
-MOST_STRANGERS = 10_000
+MOST_LATE_CHANNELS = 10_000  # these two bound a snapshot
 MOST_LAYOUT_EPISODES = 16
 
 
@@ -43,27 +43,23 @@ class Intake(Struct):
     source: str
     names: tuple[str, ...] = ()
     channels: list[Channel] = []
-    clock: Clock | None = None
+    sequencer: Sequencer | None = None
     window_records: int | None = None
     latest_names: tuple[str, ...] = ()
     in_order: bool = False  # they are `names`
-    strangers: set[str] = set()  # channels that came later, and have been reported
+    late_channels: set[str] = set()  # channels that came later, and have been reported
     layout_episodes: list[str] = []
 
     @property
     def shape(self) -> Shape:
-        assert self.clock
-        return Shape.for_rate(self.clock.step_s, self.window_records)
+        assert self.sequencer
+        return Shape.for_rate(self.sequencer.step_s, self.window_records)
 
     def is_unsettled(self) -> bool:
-        return bool(self.clock and self.clock.waiting)
+        return bool(self.sequencer and self.sequencer.waiting)
 
     def has_new_layout(self) -> bool:
         return set(self.latest_names) != set(self.names)
-
-    def restarted(self) -> "Intake":
-        assert self.clock
-        return replace(self, clock=Clock(self.clock.step_s, self.clock.stamp_s, self.clock.grace_s))
 
     def settle(
         self, frames: Sequence[Frame], baseline: Countdown, context: Context, final: bool
@@ -78,7 +74,7 @@ class Intake(Struct):
         first = frames[: int(np.searchsorted(np.cumsum([len(frame) for frame in frames]), count)) + 1]
         self.names = tuple(dict.fromkeys(name for frame in first for name in frame.layout.channels))
         sample = np.concatenate([aligned(frame.take(slice(count)), self.names) for frame in first])[:count]
-        self.channels = channel_roles(self.names, sample, context.settings.roles)
+        self.channels = context.settings.channels(self.source, self.names, sample)
         if not any(map(is_measured, self.channels)):
             context.output.refused[self.source] = (
                 "it has no numeric channel other than status words and identifiers"
@@ -86,7 +82,7 @@ class Intake(Struct):
             return None
         # A record that was sent twice is not a sign of coarse stamps.
         distinct = {(time, row.tobytes()) for time, row in zip(times, sample, strict=False)}
-        self.clock = Clock(
+        self.sequencer = Sequencer(
             *measure_rhythm(np.array([time for time, _ in distinct])), context.settings.grace_s
         )
         self.window_records = context.bundle.window_records
@@ -96,9 +92,9 @@ class Intake(Struct):
         self, frames: Sequence[Frame], records: int, context: Context, final: bool, quiet: bool
     ) -> list[Run | Break]:
         """`frames` end with the source's record number `records` - 1."""
-        assert self.clock
+        assert self.sequencer
         if not frames:
-            return self.clock.drain(self.window_records, context.counts) if final else []
+            return self.sequencer.drain(self.window_records, context.counts) if final else []
         times, columns, has_stat = np.concatenate([frame.times for frame in frames]), [], False
         for frame in frames:
             # Frames of one layout share its tuple of names, which makes the usual case a matter of identity.
@@ -110,19 +106,19 @@ class Intake(Struct):
         np.concatenate(columns, out=values[:, :STAT])
         values[:, NUMBER] = np.arange(records - len(times), records)
         values[:, STAT] = np.concatenate([*map(_status_words, frames)]) if has_stat else 0
-        parts = self.clock.push(times, values, self.window_records, context.counts)
-        return parts + self.clock.drain(self.window_records, context.counts) if final else parts
+        parts = self.sequencer.push(times, values, self.window_records, context.counts)
+        return parts + self.sequencer.drain(self.window_records, context.counts) if final else parts
 
     def _note_layout(self, frame: Frame, context: Context, quiet: bool) -> None:
         self.latest_names = frame.layout.channels
         self.in_order = self.latest_names == self.names
         if self.in_order:
             return
-        known = {*self.names, *self.strangers}
+        known = {*self.names, *self.late_channels}
         new = [name for name in self.latest_names if name not in known]
-        if not new or quiet or len(self.strangers) > MOST_STRANGERS:
+        if not new or quiet or len(self.late_channels) > MOST_LATE_CHANNELS:
             return
-        self.strangers |= set(new)
+        self.late_channels |= set(new)
         gone = sorted(set(self.names) - set(self.latest_names))
         change = f"added {listing(new)}" + (f" and dropped {listing(gone)}" if gone else "")
         summary = f"the channel layout changed: it {change}; accept this item to learn the new layout"

@@ -1,0 +1,1 @@
+"""The detector's work on a time series."""
