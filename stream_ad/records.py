@@ -38,6 +38,7 @@ class Frame:
     text: NDArray[np.object_] | None = None  # (records, text channels) of str; "" where missing
     stat: Ints | None = None  # (records,) C37.118 status words
     independent: bool = False  # its reader knows that the rows are no time series
+    series: str = ""  # until it is joined: the tags that tell it from other series of its source
 
     def __len__(self) -> int:
         return len(self.times)
@@ -51,6 +52,7 @@ class Frame:
             None if self.text is None else self.text[rows],
             None if self.stat is None else self.stat[rows],
             self.independent,
+            self.series,
         )
 
 
