@@ -28,7 +28,8 @@ _IN_TIME_S = 3.0
 _LOGGED_STEP = 0.005
 _ONSET_SLACK_S = 2.0  # between a true onset and the detector's
 _AFTERMATH_S = 20.0  # an alert that starts so soon after an operation is laid to it
-_FAINT_VOLTAGE, _FAINT_DEG, _FAINT_HZ = 0.03, 0.5, 0.01  # no more than routine operations do
+# An event that stays under all of these shows no more at the PMUs than large routine operations do.
+_FAINT = {"voltage_extreme": 0.03, "angle_jump_deg": 0.5, "flow_step_mw": 30.0, "hz_in_3s": 0.01}
 _BLOCKS_A_STEP = 4
 _SEEDS = 100_000  # for each --seed
 _ARRANGEMENTS = {False: "one each", True: "concentrator"}
@@ -156,11 +157,7 @@ def found(runs: list[Run]) -> Row:
 
 
 def _faint(truth: Truth) -> bool:
-    return (
-        truth.voltage_extreme < _FAINT_VOLTAGE
-        and truth.angle_jump_deg < _FAINT_DEG
-        and truth.hz_in_3s < _FAINT_HZ
-    )
+    return all(getattr(truth, size) < limit for size, limit in _FAINT.items())
 
 
 def not_quiet(run: Run) -> Iterator[Row]:

@@ -5,13 +5,14 @@ from pathlib import Path
 import click
 
 from replay.bench.output import print_rows
+from replay.simulator.andes.case import FILES
 from stream_ad.cli.options import json_option
-
-GRIDS = ("ieee39", "wecc", "kundur", "nordic44")
 
 
 @click.command()
-@click.option("--grid", "grids", multiple=True, type=click.Choice(GRIDS), help="Repeatable.  [default: all]")
+@click.option(
+    "--grid", "grids", multiple=True, type=click.Choice(list(FILES)), help="Repeatable.  [default: all]"
+)
 @click.option(
     "--routine", default=1000, show_default=True, type=click.IntRange(0), help="Routine operations in all."
 )
@@ -39,7 +40,7 @@ def operations(
     from replay.bench.detection import operation_trials as trials
     from replay.simulator.andes.build import load_library
 
-    libraries = [load_library(grid, cache) for grid in dict.fromkeys(grids or GRIDS)]
+    libraries = [load_library(grid, cache) for grid in dict.fromkeys(grids or FILES)]
     for title, runs, summary, wrong in (
         ("Routine operations", trials.routine_runs(libraries, routine, seed), trials.quiet, trials.not_quiet),
         (
