@@ -9,12 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Self
 
-from kafka.errors import RetriableError
-
 from replay.playback.truth import Truth
 from stream_ad.records import Item, Verdict
 from stream_ad.service.client import follow_queue, send_feedback
-from stream_ad.service.kafka import admin, consumer, partitions_of
+from stream_ad.service.kafka import Admin, Consumer, Unreachable
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.telemetry.recording import Chunk
 
@@ -89,16 +87,15 @@ class Analyst:
     def wait_for_detector(self, show: Callable[[int], None]) -> None:
         """Until the detectors have committed all the telemetry, and the queue has then gone quiet."""
         kafka = self._kafka
-        with consumer(kafka) as reader:
-            ends = reader.end_offsets(partitions_of(reader, kafka.topics.telemetry))
+        with Consumer(kafka) as consumer:
+            ends = consumer.end_offsets(consumer.partitions(kafka.topics.telemetry))
         least, deadline = sum(ends.values()), time.monotonic() + PATIENCE_S
-        with admin(kafka) as client:
+        with Admin(kafka) as admin:
             while least:
                 self._check_threads()
                 lag = least
-                with suppress(RetriableError):  # such as a group that has no coordinator yet
-                    group = client.list_group_offsets(kafka.prefix)[kafka.prefix]
-                    done = {partition: max(0, it.offset) for partition, it in group.items()}
+                with suppress(Unreachable):  # such as a group that has no coordinator yet
+                    done = admin.committed(kafka.prefix)
                     lag = sum(max(0, end - done.get(partition, 0)) for partition, end in ends.items())
                 show(lag)
                 if lag < least:

@@ -20,7 +20,7 @@ def topics(create: bool, kafka: KafkaSettings) -> None:
     if create:
         ensure_topics(kafka)
         return
-    for name, partitions, config in plan_topics(kafka):
+    for name, partitions, config, _ in plan_topics(kafka):
         options = "".join(f" --config {key}={value}" for key, value in config.items())
         click.echo(
             f"kafka-topics.sh --bootstrap-server '{kafka.bootstrap}' --create --if-not-exists "
@@ -42,21 +42,27 @@ def _moment(text: str) -> float:
 
 @click.command()
 @click.option("--to", metavar="earliest|latest|TIME", help="Forget every baseline, and read on from there.")
-@click.option("--forget", metavar="SOURCE", multiple=True, help="Forget one source only. Repeatable.")
+@click.option(
+    "--forget",
+    metavar="SOURCE",
+    multiple=True,
+    help="Forget one source only, even while workers run. Repeatable.",
+)
 @click.option("--desk", is_flag=True, help="Clear the queue, and forget its verdicts and the spent budget.")
 @settings_option("kafka", KafkaSettings)
 def reset(to: str | None, forget: tuple[str, ...], desk: bool, kafka: KafkaSettings) -> None:
-    """Rewind, skip ahead or start afresh. Stop the workers first."""
+    """Rewind, skip ahead or start afresh. Stop the workers first, except for --forget."""
     from stream_ad.service.reset import forget_sources, require_stopped, reset_desk, reset_detectors
 
     if not (to or forget or desk):
         raise UserError("say what to reset: --to, --forget or --desk")
     start = _moment(to) if to else None
-    require_stopped(kafka)
+    if to or desk:
+        require_stopped(kafka)
     if start is not None:
         reset_detectors(kafka, start)
     elif forget:
         forget_sources(kafka, forget)
     if desk:
         reset_desk(kafka)
-    click.echo("Done. Start the workers again.", err=True)
+    click.echo("Done. Start the workers again." if to or desk else "Done.", err=True)

@@ -1,6 +1,7 @@
 """The `stream-ad` entry point: its commands, its logging and how a mistake is reported."""
 
 import logging
+import os
 import sys
 from importlib.metadata import entry_points
 from typing import NoReturn
@@ -20,6 +21,7 @@ COMMANDS = {
     "run": "stream_ad.cli.run:run",
     "bridge": "stream_ad.cli.bridge:bridge",
     "queue": "stream_ad.cli.queue:queue",
+    "events": "stream_ad.cli.events:events",
     "label": "stream_ad.cli.feedback:label",
     "accept": "stream_ad.cli.feedback:accept",
     "shelve": "stream_ad.cli.feedback:shelve",
@@ -44,6 +46,9 @@ def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     for package in ("stream_ad", "replay"):
         logging.getLogger(package).setLevel(logging.INFO)
+    logging.getLogger("kafka").propagate = bool(
+        os.environ.get("STREAM_AD_KAFKA_LOG")
+    )  # it warns at each retry
     try:
         sys.exit(cli(prog_name="stream-ad", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

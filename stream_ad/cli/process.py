@@ -13,6 +13,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 def tune_command() -> None:
     """Call it before NumPy is loaded."""
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # idle threads spin for 2 ** this many cycles
+    os.environ.setdefault("PROMETHEUS_DISABLE_CREATED_SERIES", "true")  # they would double the counters
     gc.set_threshold(50_000)  # imports and batches make many objects, and few in cycles
     atexit.register(gc.freeze)  # or the interpreter walks them all once more as it ends
     if platform.libc_ver()[0] == "glibc":  # reuse each batch's buffers, instead of faulting in new pages

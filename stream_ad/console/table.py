@@ -1,20 +1,21 @@
-"""Queue items in a terminal or a pipe."""
+"""Queue items and events in a terminal or a pipe."""
 
 import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 import click
 from msgspec import json
 
-from stream_ad.records import Item
+from stream_ad.records import Event, Item
 
 # Smaller times count from the start of a recording, in seconds or rows; larger ones are past the year 9999.
 UNIX_TIMES = (1e8, 2.5e11)
 HEADINGS = ["ID", "PRIORITY", "KIND", "STATE", "START", "LASTED", "SEVERITY", "VERDICT", "SOURCES"]
+EVENT_HEADINGS = ["ID", "PRIORITY", "EVENT", "START", "LASTED", "SEVERITY", "PLACE"]
 RIGHT_ALIGNED = {"LASTED", "SEVERITY"}
 NAME_WIDTH = 32
 MOST_PLACES = 3
@@ -27,7 +28,7 @@ def _harmless(text: str) -> str:
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def _when(item: Item) -> tuple[str, str]:
+def _when(item: Item | Event) -> tuple[str, str]:
     lasted = item.end - item.start
     if not UNIX_TIMES[0] <= item.start < UNIX_TIMES[1]:
         return f"{round(item.start, 2):.12g}", f"{round(lasted, 1):.12g}"
@@ -36,25 +37,17 @@ def _when(item: Item) -> tuple[str, str]:
     return f"{start:%Y-%m-%d %H:%M:%S}.{start.microsecond // 100_000}Z", f"{lasted / size:.1f} {unit}"
 
 
-def _cells(item: Item) -> list[str]:
-    first = _harmless("".join(item.sources[:1]))
+def _first_of(names: list[str]) -> str:
+    first = _harmless("".join(names[:1]))
     if len(first) > NAME_WIDTH:
         first = first[: NAME_WIDTH - 3] + "..."
-    others = f" +{len(item.sources) - 1}" if len(item.sources) > 1 else ""
-    return [
-        _harmless(item.id),
-        item.priority,
-        item.kind,
-        item.state,
-        *_when(item),
-        f"{item.severity:.1f}" if item.severity < 1e6 else f"{item.severity:.0e}",
-        item.verdict or "-",
-        first + others,
-    ]
+    return first + (f" +{len(names) - 1}" if len(names) > 1 else "")
 
 
-def _sentence(item: Item) -> str:
-    """The summary, then what the diagnosis adds."""
+def _sentence(item: Item | Event) -> str:
+    """The summary, then what the diagnosis adds. An event has that in its columns."""
+    if isinstance(item, Event):
+        return _harmless(item.summary)
     facts: list[str] = [item.event or ""]
     if item.location:
         more = f" +{len(item.location) - MOST_PLACES}" if len(item.location) > MOST_PLACES else ""
@@ -68,35 +61,58 @@ def _sentence(item: Item) -> str:
     return _harmless(f"{item.summary} [{told}]" if told else item.summary)
 
 
-def _print_table(items: list[Item]) -> None:
+def _cells(item: Item | Event) -> list[str]:
+    size = [*_when(item), f"{item.severity:.1f}" if item.severity < 1e6 else f"{item.severity:.0e}"]
+    if isinstance(item, Event):
+        priority, place = "alert" if item.alert else "routine", _first_of(item.location or [item.source])
+        return [_harmless(item.id), priority, item.event or "-", *size, place]
+    what = [_harmless(item.id), item.priority, item.kind, item.state]
+    return [*what, *size, item.verdict or "-", _first_of(item.sources)]
+
+
+def _print_table(items: Sequence[Item | Event], headings: list[str]) -> None:
     rows = [_cells(item) for item in items]
-    widths = [max(map(len, column)) for column in zip(HEADINGS, *rows, strict=True)]
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
 
     def aligned(cells: list[str]) -> str:
         return "  ".join(
             cell.rjust(width) if heading in RIGHT_ALIGNED else cell.ljust(width)
-            for heading, cell, width in zip(HEADINGS, cells, widths, strict=True)
+            for heading, cell, width in zip(headings, cells, widths, strict=True)
         )
 
     if not sys.stdout.isatty():  # one line an item, for grep and sort
-        click.echo(f"{aligned(HEADINGS)}  SUMMARY")
+        click.echo(f"{aligned(headings)}  SUMMARY")
         for item, cells in zip(items, rows, strict=True):
             click.echo(f"{aligned(cells)}  {_sentence(item)}")
         return
     wrapper = textwrap.TextWrapper(shutil.get_terminal_size().columns, "    ", "    ")
-    click.secho(aligned(HEADINGS).rstrip(), dim=True)
+    click.secho(aligned(headings).rstrip(), dim=True)
     for item, cells in zip(items, rows, strict=True):
-        click.secho(aligned(cells).rstrip(), bold=True, fg="red" if item.priority == "alert" else None)
+        is_alert = cells[headings.index("PRIORITY")] == "alert"
+        click.secho(aligned(cells).rstrip(), bold=True, fg="red" if is_alert else None)
         click.echo(wrapper.fill(_sentence(item)))
+
+
+def _print_json(items: Iterable[Item | Event]) -> None:
+    for item in items:
+        click.echo(_harmless(json.encode(item).decode()).encode())
+
+
+def print_events(events: Sequence[Event], as_json: bool) -> None:
+    if as_json:
+        _print_json(events)
+    elif events:
+        _print_table(events, EVENT_HEADINGS)
+    else:
+        click.echo("No events.")
 
 
 def print_items(items: Iterable[Item], as_json: bool) -> None:
     """JSON Lines in the order given, or a table with alerts first. Absorbed items are left out."""
     shown = (item for item in items if item.merged_into is None)
     if as_json:
-        for item in shown:
-            click.echo(_harmless(json.encode(item).decode()).encode())
+        _print_json(shown)
     elif ordered := sorted(shown, key=lambda item: (item.priority != "alert", item.start)):
-        _print_table(ordered)
+        _print_table(ordered, HEADINGS)
     else:
         click.echo("No items.")

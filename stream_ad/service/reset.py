@@ -1,109 +1,91 @@
 """Rewind or skip the telemetry, or forget what was learned."""
 
 import math
-import threading
+import time
 from collections.abc import Collection
 
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
-
 from stream_ad.errors import UserError
-from stream_ad.service.desk.state import POSITIONS, encode_positions
-from stream_ad.service.detector.checkpoints import Checkpoints, Part
-from stream_ad.service.internals import commit_transaction
-from stream_ad.service.kafka import admin, consumer, partitions_of, producer, read_to_end
-from stream_ad.service.monitoring.health import Pulse
-from stream_ad.service.outbox import Outbox
+from stream_ad.service.client import send_feedback
+from stream_ad.service.desk.state import POSITIONS, DeskState, encode_positions
+from stream_ad.service.detector.checkpoints import Checkpoints
+from stream_ad.service.kafka import Admin, Consumer, Producer, TopicPartition
+from stream_ad.service.monitoring.fleet import EXPIRY_S
+from stream_ad.service.monitoring.reports import Report, decode_report
 from stream_ad.service.settings import KafkaSettings
+from stream_ad.service.topics import create_missing
+from stream_ad.service.wire import Retire
 
 
 def require_stopped(kafka: KafkaSettings) -> None:
-    with admin(kafka) as client:
-        if kafka.topics.checkpoints not in client.list_topics():
-            raise UserError(
-                f"there is no topic {kafka.topics.checkpoints}, so nothing to reset: check --prefix"
-            )
-        groups = client.describe_groups([kafka.prefix, kafka.desk_group])
-    if any(group["members"] for group in groups.values()):
-        raise UserError("workers are still running: stop them all, and wait out their --session-timeout")
+    with Admin(kafka) as admin:
+        if admin.has_members([kafka.prefix, kafka.desk_group]):
+            raise UserError("workers are still running: stop them all, and wait out their --session-timeout")
 
 
-def _outbox(sender: KafkaProducer) -> Outbox:
-    return Outbox(sender, Pulse("reset", threading.Event()))
+def _topic_ids(kafka: KafkaSettings) -> dict[str, str]:
+    topics = kafka.topics
+    with Admin(kafka) as admin:
+        if not admin.topics([topics.checkpoints]):
+            raise UserError(f"there is no topic {topics.checkpoints}, so nothing to reset: check --prefix")
+        create_missing(admin, set(topics) - {topics.events})
+        return {name: info.id for name, info in admin.topics(topics).items()}
+
+
+def _delete_all(topic: str, consumer: Consumer, producer: Producer) -> None:
+    """By key alone, as the reason for a reset may be that the stored state cannot be read."""
+    is_live = {(it.partition, it.key): it.value is not None for it in consumer.read_topic(topic) if it.key}
+    for partition, key in filter(is_live.get, is_live):
+        producer.send(topic, key, None, partition=partition)
+    producer.confirm()
 
 
 def reset_detectors(kafka: KafkaSettings, start: float) -> None:
     """Forget every source, and read again from the first message that Kafka stamped at or after `start`."""
-    topics = kafka.topics
-    with consumer(kafka, {"fetch_max_wait_ms": 10}) as reader, producer(kafka) as sender:
-        outbox, acts = _outbox(sender), TopicPartition(topics.acts, 0)
-        partitions = partitions_of(reader, topics.telemetry)
-        offsets = reader.end_offsets([*partitions, acts])
-        if start < math.inf:
-            found = reader.offsets_for_times(dict.fromkeys(partitions, max(0, start * 1000)))
-            offsets |= {partition: first.offset for partition, first in found.items() if first}
-        # By key alone, as the reason for a reset may be that the stored state cannot be read.
-        old = {topic: _live_keys(reader, topic) for topic in (topics.checkpoints, topics.detector_state)}
-        for topic, keys in old.items():
-            for partition, key in keys:
-                outbox.send(topic, key, None, partition=partition)
-            outbox.confirm()
-            if topic == topics.checkpoints:
-                checkpoints = Checkpoints(topics, reader, outbox)
-                for each in partitions:
-                    checkpoints.commit(
-                        checkpoints.first_manifest(each.partition, offsets[each], offsets[acts])
-                    )
-
-
-def _live_keys(reader: KafkaConsumer, topic: str) -> list[tuple[int, bytes]]:
-    reader.assign(partitions := partitions_of(reader, topic))
-    reader.seek_to_beginning()
-    live = {(it.partition, it.key): it.value is not None for it in read_to_end(reader, partitions) if it.key}
-    return [where for where, is_live in live.items() if is_live]
+    topics, topic_ids = kafka.topics, _topic_ids(kafka)
+    with Consumer(kafka) as consumer, Producer(kafka) as producer:
+        partitions = consumer.partitions(topics.telemetry)
+        offsets = (
+            consumer.offsets_at(partitions, start) if start < math.inf else consumer.end_offsets(partitions)
+        )
+        (act_offset,) = consumer.end_offsets([TopicPartition(topics.acts, 0)]).values()
+        _delete_all(topics.checkpoints, consumer, producer)
+        checkpoints = Checkpoints(consumer, producer, topic_ids)
+        for partition, offset in offsets.items():
+            checkpoints.commit(checkpoints.first_manifest(partition.partition, offset, act_offset))
+        _delete_all(topics.detector_state, consumer, producer)
 
 
 def forget_sources(kafka: KafkaSettings, names: Collection[str]) -> None:
-    """They learn a new baseline if they send again."""
-    with consumer(kafka, {"fetch_max_wait_ms": 10}) as reader, producer(kafka) as sender:
-        checkpoints = Checkpoints(kafka.topics, reader, _outbox(sender))
-        manifests = checkpoints.manifests().values()
-        held = [{name for part in it.parts for name in part.sources}.intersection(names) for it in manifests]
-        if unknown := set(names).difference(*held):
+    """Workers may be running. The sources learn a new baseline if they send again."""
+    topics, topic_ids = kafka.topics, _topic_ids(kafka)
+    with Consumer(kafka) as consumer, Producer(kafka) as producer:
+        manifests = Checkpoints(consumer, producer, topic_ids).manifests().values()
+        unknown = set(names).difference(*(part.sources for it in manifests for part in it.parts))
+        if unknown:  # a new source is reported before it is in a checkpoint
+            recent = consumer.offsets_at(consumer.partitions(topics.fleet), time.time() - EXPIRY_S)
+            for report in map(decode_report, consumer.read(recent)):
+                unknown -= (
+                    {status.source for status in report.sources} if isinstance(report, Report) else set()
+                )
+        if unknown:
             raise UserError(f"no checkpoint holds a source called {min(unknown)!r}: check its spelling")
-        for manifest, sources in zip(manifests, held, strict=True):
-            if sources:
-                (end,) = reader.end_offsets(
-                    [TopicPartition(kafka.topics.telemetry, manifest.partition)]
-                ).values()
-                part = Part(end, dict.fromkeys(sources, b""))
-                manifest.parts.append(checkpoints.write_part(manifest, part))
-                checkpoints.commit(manifest)
+        ends = [end for _, end in sorted(consumer.end_offsets(consumer.partitions(topics.telemetry)).items())]
+    send_feedback(
+        kafka, *(Retire(source=it, telemetry_id=topic_ids[topics.telemetry], ends=ends) for it in names)
+    )
 
 
 def reset_desk(kafka: KafkaSettings) -> None:
     """Forget items, verdicts and the spent budget, clear the queue, and skip the desk's waiting input."""
-    topics = kafka.topics
-    with (
-        consumer(kafka, {"fetch_max_wait_ms": 10}) as reader,
-        producer(kafka, transactional_id=kafka.desk_group) as sender,
-    ):
-        sender.init_transactions()
+    topics, topic_ids = kafka.topics, _topic_ids(kafka)
+    with Consumer(kafka) as consumer, Producer(kafka, transactional_id=kafka.desk_group) as producer:
+        producer.fence()
         inputs = [
-            it
-            for topic in (topics.episodes, topics.verdicts, topics.acts)
-            for it in partitions_of(reader, topic)
+            it for name in (topics.episodes, topics.verdicts, topics.acts) for it in consumer.partitions(name)
         ]
-        outbox = _outbox(sender)
-        old = {topic: _live_keys(reader, topic) for topic in (topics.queue, topics.desk_state)}
-        sender.begin_transaction()
-        for topic, keys in old.items():
-            for partition, key in keys:
-                outbox.send(topic, key, None, partition=partition)
-        outbox.send(
-            topics.desk_state,
-            f"{POSITIONS}#0".encode(),
-            encode_positions(reader.end_offsets(inputs)),
-            partition=0,
-        )
-        outbox.confirm()
-        commit_transaction(sender)
+        with producer.transaction():
+            for topic in (topics.queue, topics.desk_state):
+                _delete_all(topic, consumer, producer)
+            DeskState({}).write(
+                {POSITIONS: encode_positions(consumer.end_offsets(inputs), topic_ids)}, producer
+            )

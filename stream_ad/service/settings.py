@@ -5,12 +5,17 @@ from dataclasses import MISSING, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
 
 from stream_ad.errors import UserError
 from stream_ad.settings import setting
 
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,230}")
 _ADDRESS = re.compile(r"(?:\[[\w:.%]+\]|[\w.-]+)(?::(\d{1,5}))?", re.ASCII)
+_EXTENSION = re.compile(r"[A-Za-z]+=[ -~]+")  # RFC 7628, section 3.1
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM", "GSSAPI"]
 
 
 class Topics(NamedTuple):
@@ -24,6 +29,15 @@ class Topics(NamedTuple):
     checkpoints: str
     detector_state: str
     desk_state: str
+    events: str
+
+
+def _keeps_a_secret(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    return parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in _LOOPBACK)
 
 
 @dataclass(frozen=True, repr=False)  # a repr would show the secrets
@@ -38,11 +52,19 @@ class KafkaSettings:
     tls_ca: Path | None = setting(None, "PEM file of the authorities to trust, instead of the system's.")
     tls_cert: Path | None = setting(None, "PEM certificate of this client, for mutual TLS.")
     tls_key: Path | None = setting(None, "PEM key of that certificate.")
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = setting(
+    sasl_mechanism: Mechanism | None = setting(
         None, "Sign in with SASL. The password is STREAM_AD_SASL_PASSWORD, or in --sasl-password-file."
     )
-    sasl_username: str = setting("", "User name for SASL.")
-    sasl_password_file: Path | None = setting(None, "File that holds the SASL password.")
+    sasl_username: str = setting("", "User name for SASL, or the client id for OAUTHBEARER.")
+    sasl_password_file: Path | None = setting(None, "File that holds the SASL password or client secret.")
+    oauth_token_url: str = setting("", "Where OAUTHBEARER gets its tokens.", metavar="URL")
+    oauth_scope: str = setting("", "The scope to ask those tokens for.")
+    oauth_extensions: tuple[str, ...] = setting(
+        (),
+        "Sent with each token, as in logicalCluster=lkc-1. Repeatable.",
+        flag="oauth-extension",
+        metavar="NAME=VALUE",
+    )
     client_options: tuple[str, ...] = setting(
         (), "Any other kafka-python setting. Repeatable.", flag="kafka-option", metavar="NAME=VALUE"
     )
@@ -59,8 +81,15 @@ class KafkaSettings:
             raise UserError("--topic gives two topics the same name: each needs its own")
         if self.partitions < 1:
             raise UserError("--partitions must be at least 1")
-        if bool(self.sasl_mechanism) != bool(self.sasl_username):
+        has_own_identity = self.sasl_mechanism in ("AWS_MSK_IAM", "GSSAPI")
+        if bool(self.sasl_mechanism) != bool(self.sasl_username) and not has_own_identity:
             raise UserError("SASL needs both --sasl-mechanism and --sasl-username")
+        if (self.sasl_mechanism == "OAUTHBEARER") != bool(self.oauth_token_url):
+            raise UserError("--sasl-mechanism OAUTHBEARER and --oauth-token-url need each other")
+        if self.oauth_token_url and not _keeps_a_secret(self.oauth_token_url):
+            raise UserError("--oauth-token-url is sent the secret: write https://HOST/PATH")
+        if not all(map(_EXTENSION.fullmatch, self.oauth_extensions)):
+            raise UserError("--oauth-extension: write NAME=VALUE, with only letters in the name")
         if self.tls_key and not self.tls_cert:
             raise UserError("--tls-key needs its certificate: add --tls-cert")
 

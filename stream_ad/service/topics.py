@@ -1,77 +1,137 @@
-"""The topics and how each must be set up."""
+"""The topics: how each must be set up, and making sure that it is."""
 
 import logging
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Literal, NamedTuple
 
-from kafka import KafkaAdminClient, errors
-from kafka.admin import ConfigResource, ConfigResourceType
-
-from stream_ad.service.kafka import MAX_REQUEST_BYTES, Unreachable, admin
+from stream_ad.service.kafka import Admin, TopicInfo, Unreachable
 from stream_ad.service.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
 
+LEAST_MESSAGE_BYTES = 1_000_000  # state is written in chunks a little smaller; Kafka's default is 1 MiB
+
 _HOUR_MS = 3_600_000
-_LARGE = {"max.message.bytes": MAX_REQUEST_BYTES}
-# Only closed segments are compacted, so small ones keep the disk and the time to restore small.
-_COMPACTED = _LARGE | {"cleanup.policy": "compact", "segment.bytes": 32 * 2**20, "segment.ms": _HOUR_MS}
+_DAY_MS = 24 * _HOUR_MS
+# Confluent Cloud takes no larger messages, and no segments under 50 MiB. Only closed segments are compacted
+# or deleted, so small ones keep the disk and the time to restore small.
+_LARGE = {"max.message.bytes": 8 * 2**20}
+_SMALL_SEGMENTS = {"segment.bytes": 50 * 2**20, "segment.ms": 4 * _HOUR_MS}
+_COMPACTED = _LARGE | {"cleanup.policy": "compact"} | _SMALL_SEGMENTS
+_FOR_EVER = {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1}
+
+Config = Mapping[str, object]
+
+
+class TopicFault(Unreachable):
+    """A topic is missing, or has a setting with which it would lose data."""
 
 
 class TopicPlan(NamedTuple):
     name: str
     partitions: int
-    config: dict[str, Any]
+    config: Config
+    # What it must never lose, if a topic that somebody else made is to do.
+    keeps: Literal["each key's last", "everything", "what is recent"] = "what is recent"
 
 
 def plan_topics(settings: KafkaSettings, partitions: int | None = None) -> list[TopicPlan]:
     topics, partitions = settings.topics, partitions or settings.partitions
+    recent = _LARGE | {"cleanup.policy": "delete"}
     return [
         TopicPlan(topics.telemetry, partitions, _LARGE),
-        TopicPlan(topics.queue, 1, _COMPACTED | {"min.compaction.lag.ms": 7 * 24 * _HOUR_MS}),
-        TopicPlan(topics.verdicts, 1, {"retention.ms": -1}),
-        TopicPlan(topics.dead_letters, 1, _LARGE),
-        TopicPlan(topics.acts, 1, {"retention.ms": -1}),
-        TopicPlan(topics.episodes, 1, _LARGE),
-        TopicPlan(topics.fleet, 1, _LARGE | {"retention.ms": _HOUR_MS // 6, "segment.ms": _HOUR_MS // 6}),
-        TopicPlan(topics.checkpoints, 1, _COMPACTED),
-        TopicPlan(topics.detector_state, partitions, _COMPACTED | {"min.compaction.lag.ms": _HOUR_MS // 12}),
-        TopicPlan(topics.desk_state, 1, _COMPACTED),
+        TopicPlan(topics.queue, 1, _COMPACTED | {"min.compaction.lag.ms": 7 * _DAY_MS}, "each key's last"),
+        TopicPlan(topics.verdicts, 1, _FOR_EVER, "everything"),
+        TopicPlan(topics.dead_letters, 1, recent),
+        TopicPlan(topics.acts, 1, _FOR_EVER, "everything"),
+        TopicPlan(topics.episodes, 1, recent),
+        TopicPlan(topics.events, 1, recent | {"retention.ms": 90 * _DAY_MS}),
+        TopicPlan(topics.fleet, 1, recent | {"retention.ms": _HOUR_MS // 6} | _SMALL_SEGMENTS),
+        TopicPlan(topics.checkpoints, 1, _COMPACTED, "each key's last"),
+        TopicPlan(
+            topics.detector_state,
+            partitions,
+            _COMPACTED | {"min.compaction.lag.ms": _HOUR_MS // 12},
+            "each key's last",
+        ),
+        TopicPlan(topics.desk_state, 1, _COMPACTED, "each key's last"),
     ]
-
-
-def partition_counts(client: KafkaAdminClient) -> dict[str, int]:
-    """Of every topic that exists and that this user may see."""
-    return {topic["name"]: len(topic["partitions"]) for topic in client.describe_topics()}
 
 
 def ensure_topics(settings: KafkaSettings, *names: str) -> None:
     """Create the named topics, or all, where they are missing."""
-    with admin(settings) as client:
-        counts = partition_counts(client)
-        missing = {
-            name: {"num_partitions": partitions, "configs": {key: str(config[key]) for key in config}}
-            for name, partitions, config in plan_topics(settings, counts.get(settings.topics.telemetry))
-            if name not in counts and (name in names or not names)
-        }
-        if not missing:
-            return
-        for result in client.create_topics(missing, raise_errors=False)["topics"]:
-            outcome = errors.for_code(result["error_code"])
-            if outcome not in (errors.NoError, errors.TopicAlreadyExistsError):
-                raise Unreachable(
-                    f"topic {result['name']} is missing and cannot be created ({outcome.__name__}): "
-                    "have it created as `stream-ad topics` lists it"
+    with Admin(settings) as admin:
+        create_missing(admin, names or settings.topics)
+
+
+def create_missing(admin: Admin, names: Collection[str], optional: Collection[str] = ()) -> None:
+    settings = admin.settings
+    there, created = admin.topics(settings.topics), []
+    telemetry = there.get(settings.topics.telemetry)
+    for plan in plan_topics(settings, telemetry.partitions if telemetry else None):
+        if plan.name in there or plan.name not in names:
+            continue
+        if not (refusal := admin.create_topic(plan.name, plan.partitions, plan.config)):
+            created.append(plan.name)
+        elif plan.name not in optional:
+            raise TopicFault(
+                f"topic {plan.name} is missing and cannot be created ({refusal}): "
+                "have it created as `stream-ad topics` lists it"
+            )
+    if created:
+        admin.wait_for_topics(created)
+        log.info("created topics %s", ", ".join(created))
+
+
+def usable_topics(admin: Admin) -> dict[str, TopicInfo]:
+    """Ours that exist. The event log counts only if this user may write to it, as a worker can do without."""
+    topics = admin.settings.topics
+    return {name: it for name, it in admin.topics(topics).items() if name != topics.events or it.writable}
+
+
+def same_topic(stored_id: str, current_id: str) -> bool:
+    """An id is empty if the first release stored the position, or if the broker is too old to have ids."""
+    return stored_id == current_id or not stored_id or not current_id
+
+
+def mend_settings(admin: Admin, names: Collection[str]) -> list[str]:
+    """Change settings that would lose data, or raise `TopicFault`. Returns what it must leave to the user."""
+    configs, warnings = admin.configs(names), []
+    telemetry = admin.settings.topics.telemetry
+    if unseen := sorted(set(names) - set(configs) - {telemetry}):
+        warnings.append(f"cannot check the settings of {', '.join(unseen)}: grant DescribeConfigs on them")
+    if "compact" in configs.pop(telemetry, {}).get("cleanup.policy", ""):  # it is the producers' topic
+        warnings.append(f"{telemetry} has cleanup.policy=compact, so Kafka may remove unread records")
+    for plan in plan_topics(admin.settings):
+        if plan.name in configs and (changes := _changes(plan, configs[plan.name])):
+            wrong = ", ".join(f"{key}={configs[plan.name].get(key)}" for key in changes)
+            right = ", ".join(f"{key}={value}" for key, value in changes.items())
+            if refusal := admin.change_config(plan.name, changes):
+                raise TopicFault(
+                    f"topic {plan.name} would lose data with {wrong}, and that cannot be changed from here "
+                    f"({refusal}): set {right}"
                 )
-        client.wait_for_topics(list(missing))
-        log.info("created topics %s", ", ".join(missing))
+            log.warning("topic %s would have lost data with %s: set %s", plan.name, wrong, right)
+    return warnings
 
 
-def max_message_bytes(settings: KafkaSettings, topic: str) -> int:
-    """Kafka's default if this user may not ask."""
-    with admin(settings) as client:
-        try:
-            resource = ConfigResource(ConfigResourceType.TOPIC, topic, ["max.message.bytes"])
-            described = client.describe_configs([resource], config_filter="all")
-            return min(int(described["topic"][topic]["max.message.bytes"]["value"]), MAX_REQUEST_BYTES)
-        except (errors.AuthorizationError, KeyError):
-            return 2**20
+def _changes(plan: TopicPlan, config: Mapping[str, str]) -> Config:
+    policy = config.get("cleanup.policy", "delete")
+    limits = [key for key in ("retention.ms", "retention.bytes") if int(config.get(key, -1)) >= 0]
+    wrong = []
+    if plan.keeps == "each key's last":
+        if "delete" in policy and limits:
+            wrong += [key for key in ("cleanup.policy", "min.compaction.lag.ms") if key in plan.config]
+    elif "compact" in policy:
+        wrong.append("cleanup.policy")
+    if plan.keeps == "everything":
+        wrong += limits
+    if int(config.get("max.message.bytes", LEAST_MESSAGE_BYTES)) < LEAST_MESSAGE_BYTES:
+        wrong.append("max.message.bytes")
+    return {key: plan.config[key] for key in wrong if key in plan.config}
+
+
+def max_message_bytes(admin: Admin, topic: str) -> int:
+    """Of what we write there. Kafka's default if this user may not ask."""
+    limit = admin.configs([topic]).get(topic, {}).get("max.message.bytes", 2**20)
+    return min(int(limit), _LARGE["max.message.bytes"])

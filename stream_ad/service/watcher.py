@@ -1,27 +1,31 @@
-"""What every worker follows, whatever its role: the queue, the fleet's reports and the acts."""
+"""What every worker follows, whatever its role: the topics' state, the queue, the reports and the acts."""
 
-import threading
+import logging
 import time
 from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Protocol
 
-from kafka import TopicPartition
-
-from stream_ad.errors import UserError
-from stream_ad.records import Acknowledge, Act, DeskStatus, Item, SourceStatus
+from stream_ad.records import Acknowledge, DeskStatus, Item, SourceStatus
 from stream_ad.service import wire
 from stream_ad.service.client import items_in
-from stream_ad.service.kafka import consumer, partitions_of
-from stream_ad.service.monitoring.fleet import Fleet, decode_report
-from stream_ad.service.monitoring.health import Pulse
+from stream_ad.service.generation import Generation
+from stream_ad.service.kafka import Admin, Consumer, Message, TopicPartition
+from stream_ad.service.monitoring import gauges, metrics
+from stream_ad.service.monitoring.fleet import Fleet
+from stream_ad.service.monitoring.health import LoopHealth
+from stream_ad.service.monitoring.pipeline import Pipeline
+from stream_ad.service.monitoring.reports import Heartbeat, Report, decode_report
 from stream_ad.service.settings import KafkaSettings
-from stream_ad.service.topics import ensure_topics
+from stream_ad.service.topics import TopicFault, create_missing, mend_settings, usable_topics
 
-_MOST_UNSHOWN = 20_000
-_REFRESH_S = 1
-_PATIENCE_MS = 4000
+log = logging.getLogger(__name__)
+
+REFRESH_S = 1.0
+SETTINGS_CHECK_S = 30.0  # Kafka itself applies retention every five minutes
+_POLL_S = 0.25
+_MOST_UNSHOWN = 20_000  # as many items as the console holds
 
 
 class View(Protocol):
@@ -33,68 +37,111 @@ class View(Protocol):
 
 
 class Watcher:
-    def __init__(self, settings: KafkaSettings, view: View, pulse: Pulse) -> None:
-        self.pulse = pulse
+    def __init__(self, settings: KafkaSettings, view: View, health: LoopHealth) -> None:
+        self.health = health
         self.fleet = Fleet()
-        self.acts: list[tuple[int, Act]] = []  # with their offsets; people make them, so they are few
-        self.caught_up = threading.Event()  # the topics exist, and all earlier acts are known
-        self._settings = settings
+        self.pipeline = Pipeline()
+        self.generation: Generation | None = None
+        self._settings, self._topics = settings, settings.topics
         self._view = view
-        self._unshown: OrderedDict[bytes, Any] = OrderedDict()  # each item's last message
+        self._unshown: OrderedDict[bytes | None, Message] = OrderedDict()  # each item's last message
         self._positions: dict[TopicPartition, int] = {}
+        self._warnings: dict[str, set[str]] = {}
 
     def session(self) -> None:
-        topics = self._settings.topics
-        ensure_topics(self._settings)
-        with consumer(self._settings) as reader:
-            acts, fleet = TopicPartition(topics.acts, 0), TopicPartition(topics.fleet, 0)
-            partitions = [acts, fleet, *partitions_of(reader, topics.queue)]
-            reader.assign(partitions)
-            ends = reader.end_offsets(partitions)
-            for partition, position in (self._positions | {fleet: ends[fleet]}).items():
-                reader.seek(partition, position)
-            refreshed, behind = 0.0, partitions
-            while self.pulse.beat():
-                for partition, messages in reader.poll(250).items():
-                    self._take(partition.topic, messages)
-                    self._positions[partition] = messages[-1].offset + 1
-                behind = [it for it in behind if (reader.position(it, _PATIENCE_MS) or 0) < ends[it]]
-                if acts not in behind:
-                    self.caught_up.set()
-                if not behind:  # not sooner, or an item that a reset deleted would reach the view
-                    self._view.put_items(items_in(self._unshown.values()))
-                    self._unshown.clear()
-                    self.pulse.working()
-                if time.monotonic() - refreshed > _REFRESH_S:
-                    refreshed = time.monotonic()
-                    self.fleet.refresh()
-                    self._view.put_sources(status for _, status in self.fleet.sources.values())
-                    reader.end_offsets([fleet], _PATIENCE_MS)  # a poll alone does not notice an outage
+        try:
+            with Admin(self._settings) as admin, Consumer(self._settings, _POLL_S) as consumer:
+                self._follow(self._prepare(admin), admin, consumer)
+        except TopicFault as fault:
+            metrics.TOPIC_FAULT.set(1)
+            if self.generation:
+                self.generation.end(str(fault))
+            raise
+        finally:
+            gauges.show_pipeline(self.pipeline.stages())
 
-    def _take(self, topic: str, messages: list[Any]) -> None:
-        topics = self._settings.topics
-        if topic == topics.queue:
-            for message in messages:
-                self._unshown[message.key] = message
-                self._unshown.move_to_end(message.key)
-                if len(self._unshown) > _MOST_UNSHOWN:
-                    self._unshown.popitem(last=False)
-            return
-        for message in messages:
-            if topic == topics.acts:
-                self._take_act(message)
-            else:
-                self._take_report(message)
+    def _prepare(self, admin: Admin) -> Generation:
+        topics = self._topics
+        create_missing(admin, topics, optional=[topics.events])
+        found = usable_topics(admin)
+        if missing := set(topics) - set(found) - {topics.events}:
+            raise TopicFault(f"topic {min(missing)} cannot be seen: grant the rights in docs/running.md")
+        self._warn("topics", mend_settings(admin, found))
+        metrics.TOPIC_FAULT.set(0)
+        metrics.EVENT_LOG_MISSING.set(lacks_log := topics.events not in found)
+        no_log = (
+            f"events are not kept, as topic {topics.events} is missing or may not be written: "
+            "have it created as `stream-ad topics` lists it, and grant Read and Write on it"
+        )
+        self._warn("events", [no_log] if lacks_log else [])
+        if not self.generation or not self.generation.goes_on(found):
+            self.generation = Generation(found, follows_another=bool(self.generation))
+            self._positions, self._unshown = {}, OrderedDict()
+        self.pipeline.partitions = found[topics.telemetry].partitions
+        return self.generation
 
-    def _take_act(self, message: Any) -> None:
-        with suppress(wire.BadMessage):  # the desk sends it to the dead letters
-            if not isinstance(act := wire.decode_act(message), Acknowledge):
-                self.acts.append((message.offset, act))
+    def _follow(self, generation: Generation, admin: Admin, consumer: Consumer) -> None:
+        acts, fleet = TopicPartition(self._topics.acts, 0), TopicPartition(self._topics.fleet, 0)
+        ends = consumer.end_offsets([acts, fleet, *consumer.partitions(self._topics.queue)])
+        consumer.assign(dict.fromkeys(ends, 0) | self._positions | {fleet: ends[fleet]})
+        refreshed, checked, behind = 0.0, time.monotonic(), list(ends)
+        while self.health.beat():
+            for message in consumer.poll_messages(_POLL_S):
+                self._take(message, generation)
+            behind = [partition for partition in behind if consumer.position(partition) < ends[partition]]
+            if acts not in behind:
+                generation.acts_known.set()
+            if not behind:  # not sooner, or an item that a reset deleted would reach the view
+                self._view.put_items(items_in(self._unshown.values()))
+                self._unshown.clear()
+                self.health.working()
+            if time.monotonic() - refreshed > REFRESH_S:
+                refreshed, found = time.monotonic(), usable_topics(admin)  # which also notices an outage
+                if not generation.goes_on(found):
+                    return
+                self.pipeline.partitions = found[self._topics.telemetry].partitions
+                self._refresh()
+                if refreshed - checked > SETTINGS_CHECK_S:
+                    checked = refreshed
+                    self._warn("topics", mend_settings(admin, found))
 
-    def _take_report(self, message: Any) -> None:
-        with suppress(UserError):  # of a newer release, in a rolling upgrade
-            report = decode_report(message.value or b"")
-            if report.desk:
-                self._view.put_desk(report.desk)
-            else:
-                self.fleet.add(report)
+    def _refresh(self) -> None:
+        self.fleet.refresh()
+        self._view.put_sources(status for _, status in self.fleet.sources.values())
+        gauges.show_pipeline(self.pipeline.stages())
+        differing = self.pipeline.differing_settings()
+        metrics.DIFFERING_SETTINGS.set(len(differing))
+        self._warn(
+            "settings",
+            [
+                f"workers {' and '.join(workers)} differ in --{flag}: give all of them the same settings"
+                for flag, workers in differing.items()
+            ],
+        )
+
+    def _warn(self, subject: str, warnings: list[str]) -> None:
+        """Logs each when it begins to hold."""
+        for warning in warnings:
+            if warning not in self._warnings.get(subject, ()):
+                log.warning("%s", warning)
+        self._warnings[subject] = set(warnings)
+
+    def _take(self, message: Message, generation: Generation) -> None:
+        self._positions[message.origin] = message.offset + 1
+        if message.topic == self._topics.queue:
+            self._unshown[message.key] = message
+            self._unshown.move_to_end(message.key)
+            if len(self._unshown) > _MOST_UNSHOWN:
+                self._unshown.popitem(last=False)
+        elif message.topic == self._topics.acts:
+            with suppress(wire.BadMessage):  # the desk sends it to the dead letters
+                if not isinstance(act := wire.decode_act(message), Acknowledge):
+                    generation.acts.append((message.offset, act))
+        else:
+            match decode_report(message):
+                case Heartbeat() as heartbeat:
+                    self.pipeline.hear(heartbeat)
+                case Report(desk=DeskStatus() as status):
+                    self._view.put_desk(status)
+                case Report() as report:
+                    self.fleet.add(report)

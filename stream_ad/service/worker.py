@@ -2,25 +2,40 @@
 
 import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
 
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.model.bundle import Bundle
-from stream_ad.records import Feedback
-from stream_ad.service.client import send_feedback
-from stream_ad.service.desk.loop import run_desk
-from stream_ad.service.detector.loop import DetectorLoop
-from stream_ad.service.detector.partition import Recipe
+from stream_ad.records import Event, Feedback
+from stream_ad.service.client import give_feedback
+from stream_ad.service.desk.loop import DeskStage
+from stream_ad.service.detector.factory import DetectorFactory
+from stream_ad.service.detector.loop import DetectorStage
+from stream_ad.service.events import EventQuery, read_events
+from stream_ad.service.generation import Generation
+from stream_ad.service.kafka import Admin
 from stream_ad.service.monitoring import metrics
-from stream_ad.service.monitoring.health import Pulse
+from stream_ad.service.monitoring.health import LoopHealth
+from stream_ad.service.monitoring.pipeline import StageStatus, new_worker_name
 from stream_ad.service.settings import KafkaSettings, WorkerSettings
+from stream_ad.service.topics import max_message_bytes, usable_topics
 from stream_ad.service.watcher import View, Watcher
-from stream_ad.telemetry.decoder import Decoder
 from stream_ad.telemetry.message_settings import MessageSettings
-from stream_ad.triage.desk import Desk
 from stream_ad.triage.settings import DeskSettings
 
-SHUTDOWN_S = 25
+SHUTDOWN_S = 25  # under the 30 s that Kubernetes allows
+_AWAIT_TOPICS_S = 0.05
+
+
+class _Stage(Protocol):
+    health: LoopHealth
+
+    def rescue(self, generation: Generation) -> None:
+        """Write back state that it holds in memory, if Kafka has lost that."""
+
+    def run(self, generation: Generation, dead_letter_bytes: int) -> None: ...
 
 
 class Worker:
@@ -37,34 +52,46 @@ class Worker:
         messages: MessageSettings | None = None,
     ) -> None:
         self.stop = threading.Event()
-        self._kafka, self._settings = kafka, settings or WorkerSettings()
-        self._detector, self._desk, self._bundle, self._messages = detector, desk, bundle, messages
-        Desk(desk)  # a wrong policy is refused now, and not when this worker becomes the desk
-        self._watcher = Watcher(kafka, view, Pulse("worker", self.stop))
-        self._sessions = {self._watcher.pulse: lambda _: self._watcher.session()}
-        for role, session in (("detector", self._detect), ("desk", self._triage)):
-            if self._settings.role in ("all", role):
-                self._sessions[Pulse(role, self.stop)] = session
-        if self._settings.role != "desk":
-            # It takes a second, for which the first drift check would hold up every alert.
-            import river.drift  # noqa: F401
+        self._kafka, settings, name = kafka, settings or WorkerSettings(), new_worker_name()
+        self._watcher = Watcher(kafka, view, LoopHealth("worker", self.stop))
+        stages: list[_Stage] = []
+        if settings.role != "desk":
+            factory = DetectorFactory(detector, bundle, messages or MessageSettings())
+            health = LoopHealth("detector", self.stop)
+            stages.append(DetectorStage(kafka, settings, factory, self._watcher.fleet, health, name))
+        if settings.role != "detector":
+            stages.append(DeskStage(kafka, settings, desk, LoopHealth("desk", self.stop), name))
+        self._sessions: dict[LoopHealth, Callable[[], None]] = {self._watcher.health: self._watcher.session}
+        self._sessions |= {stage.health: partial(self._stage_session, stage) for stage in stages}
         self._failures: list[BaseException] = []
         metrics.READY.set_function(self.ready)
 
     def healthy(self) -> bool:
-        return not self._failures and all(pulse.healthy for pulse in self._sessions)
+        return not self._failures and all(health.healthy for health in self._sessions)
 
     def ready(self) -> bool:
-        return not self.stop.is_set() and all(pulse.ready and pulse.healthy for pulse in self._sessions)
+        generation = self._watcher.generation
+        if self.stop.is_set() or not generation or generation.ended_by:
+            return False
+        return all(health.ready and health.healthy for health in self._sessions)
 
     def submit(self, feedback: Feedback) -> None:
-        send_feedback(self._kafka, feedback)
+        """Raises `Refused` if the desk cannot carry it out."""
+        give_feedback(self._kafka, feedback)
+
+    def pipeline(self) -> list[StageStatus]:
+        """Each partition's detector, and then the desk, on whichever worker they run."""
+        return self._watcher.pipeline.stages()
+
+    def events(self, query: EventQuery) -> list[Event]:
+        """Reads them from Kafka, so it may take seconds."""
+        return read_events(self._kafka, query)
 
     def run(self) -> None:
         """Waits for Kafka as long as it takes. Any other failure stops all threads, and is raised here."""
         threads = [
-            threading.Thread(target=self._guard, args=(pulse,), name=pulse.name, daemon=True)
-            for pulse in self._sessions
+            threading.Thread(target=self._guard, args=(health,), name=health.name, daemon=True)
+            for health in self._sessions
         ]
         for thread in threads:
             thread.start()
@@ -78,19 +105,23 @@ class Worker:
         if self._failures:
             raise self._failures[0]
 
-    def _guard(self, pulse: Pulse) -> None:
+    def _guard(self, health: LoopHealth) -> None:
         try:
-            while pulse is not self._watcher.pulse and pulse.beat() and not self._watcher.caught_up.wait(0.2):
-                pass
-            pulse.keep_running(lambda: self._sessions[pulse](pulse))
+            health.keep_running(self._sessions[health])
         except BaseException as error:
             self._failures.append(error)
             self.stop.set()
 
-    def _detect(self, pulse: Pulse) -> None:
-        with ExitStack() as stack:
-            recipe = Recipe(Decoder(self._messages), self._detector, self._bundle)
-            DetectorLoop(stack, self._kafka, self._settings, recipe, self._watcher, pulse).run()
-
-    def _triage(self, pulse: Pulse) -> None:
-        run_desk(self._kafka, self._settings, lambda: Desk(self._desk), pulse)
+    def _stage_session(self, stage: _Stage) -> None:
+        generation = self._watcher.generation
+        if not generation or generation.ended_by or not generation.acts_known.is_set():
+            self.stop.wait(_AWAIT_TOPICS_S)  # the watcher says what it waits for
+            return
+        with Admin(self._kafka) as admin:
+            if not generation.goes_on(usable_topics(admin)):
+                return
+            dead_letter_bytes = max_message_bytes(admin, self._kafka.topics.dead_letters)
+        stage.health.session_check = generation.check
+        stage.rescue(generation)
+        if not self.stop.wait(generation.rescue_ends - time.monotonic()):
+            stage.run(generation, dead_letter_bytes)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from kafka import OffsetAndMetadata, TopicPartition
+from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
 from prometheus_client import REGISTRY
 
 from deploy.kafka.broker import free_port
@@ -18,13 +18,13 @@ from replay.simulator.grid import recording
 from stream_ad.service import wire
 from stream_ad.service.bridge.loop import Bridge
 from stream_ad.service.bridge.settings import BridgeSettings, Endpoint
-from stream_ad.service.kafka import consumer, producer
 from stream_ad.service.topics import ensure_topics
 from stream_ad.telemetry.c37118.config import build_config
 from stream_ad.telemetry.c37118.framing import Command, FrameType, Splitter
 from stream_ad.telemetry.decoder import Decoder
 from stream_ad.telemetry.read_settings import ReadSettings
 from tests.replay.test_playing import item, table
+from tests.service.support import their_producer
 from tests.telemetry.c37118_samples import config, data_frames, station
 from tests.telemetry.reading import read
 
@@ -79,12 +79,14 @@ def test_the_analyst_answers_until_the_detector_has_caught_up(tmp_path, kafka, m
     with ThreadPoolExecutor(1) as thread:
         outcome = thread.submit(Player([table(tmp_path, range(30))], ReadSettings(), settings).publish, kafka)
         wait_for(lambda: telemetry(kafka))
-        with producer(kafka) as sender:
+        with their_producer(kafka) as sender:
             for each in items:
                 sender.send(kafka.topics.queue, wire.encode(each), each.id.encode()).get(30)
         wait_for(lambda: outcome.done() or len(list(messages_on(kafka, kafka.topics.verdicts))) >= 2)
         assert not outcome.done(), outcome.result()
-        with consumer(kafka, group_id=kafka.prefix) as detector:
+        with contextlib.closing(
+            KafkaConsumer(bootstrap_servers=kafka.brokers, group_id=kafka.prefix)
+        ) as detector:
             detector.commit({TopicPartition(kafka.topics.telemetry, 0): OffsetAndMetadata(1, "", -1)})
         outcome.result(60)
     verdicts = map(wire.decode_verdict, messages_on(kafka, kafka.topics.verdicts))

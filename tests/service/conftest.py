@@ -13,9 +13,10 @@ def kafka(kafka_settings):
 @pytest.fixture
 def start(monkeypatch):
     """Starts a worker in a thread, with quick timers. All are stopped after the test."""
-    monkeypatch.setattr("stream_ad.service.detector.loop.TICK_S", 0.25)
-    monkeypatch.setattr("stream_ad.service.desk.loop._POLL_MS", 100)
-    monkeypatch.setattr("stream_ad.service.watcher._REFRESH_S", 0.3)
+    monkeypatch.setattr("stream_ad.service.detector.progress.TICK_S", 0.25)
+    monkeypatch.setattr("stream_ad.service.desk.loop.POLL_S", 0.1)
+    monkeypatch.setattr("stream_ad.service.watcher.REFRESH_S", 0.3)
+    monkeypatch.setattr("stream_ad.service.generation.RESCUE_S", 1.0)
     started = []
 
     def start_one(*arguments, **options):

@@ -2,8 +2,9 @@
 
 import threading
 from concurrent.futures import Future
+from contextlib import closing, suppress
 
-from kafka import TopicPartition
+from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 from prometheus_client import generate_latest
 
 from replay.bench.service.loads import Station
@@ -13,7 +14,7 @@ from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.service import wire
 from stream_ad.service.client import read_queue
-from stream_ad.service.kafka import consumer, partitions_of, producer
+from stream_ad.service.kafka import Admin, Consumer, Unreachable
 from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import WorkerSettings
 from stream_ad.service.worker import Worker
@@ -77,8 +78,17 @@ def publish(kafka, *frames, records_per_message=30):
             publisher.publish(frame)
 
 
+def their_admin(kafka):
+    """The library's own clients stand for other people's tools."""
+    return closing(KafkaAdminClient(bootstrap_servers=kafka.brokers))
+
+
+def their_producer(kafka, **options):
+    return closing(KafkaProducer(bootstrap_servers=kafka.brokers, **{"max_request_size": 2**24} | options))
+
+
 def send(kafka, topic, *values, key=b"key", partition=None, **options):
-    with producer(kafka, **options) as sender:
+    with their_producer(kafka, **options) as sender:
         for future in [sender.send(topic, value, key, partition=partition) for value in values]:
             future.get(30)
 
@@ -92,9 +102,12 @@ def is_drained(kafka):
 
 
 def _progress(kafka):
-    with consumer(kafka, group_id=kafka.prefix) as reader:
-        ends = reader.end_offsets(partitions_of(reader, kafka.topics.telemetry))
-        return {it.partition: (reader.committed(it, timeout_ms=60_000) or 0, end) for it, end in ends.items()}
+    done = {}
+    with Consumer(kafka) as consumer, Admin(kafka) as admin:
+        ends = consumer.end_offsets(consumer.partitions(kafka.topics.telemetry))
+        with suppress(Unreachable):  # the group has no coordinator yet
+            done = admin.committed(kafka.prefix)
+    return {it.partition: (done.get(it, 0), end) for it, end in ends.items()}
 
 
 def telemetry(kafka, partition=0):

@@ -2,21 +2,19 @@
 
 import re
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-from kafka import TopicPartition
 from prometheus_client.metrics import MetricWrapperBase
 
 from stream_ad.errors import UserError
-from stream_ad.packing import pack
+from stream_ad.packing import StoredFormat
 from stream_ad.records import Accept, Acknowledge, Shelve
 from stream_ad.service import wire
 from stream_ad.service.desk.state import decode_positions
 from stream_ad.service.detector.checkpoints import Checkpoints, Manifest
-from stream_ad.service.kafka import consumer
+from stream_ad.service.kafka import Consumer, Message, TopicPartition
 from stream_ad.service.monitoring import metrics
-from stream_ad.service.monitoring.fleet import decode_report
+from stream_ad.service.monitoring.reports import decode_report
 from stream_ad.telemetry.decoder import Decoder
 from tests.service.support import send
 
@@ -26,7 +24,7 @@ def stored(name):
 
 
 def message(value, version=b"1"):
-    return SimpleNamespace(topic="p.queue", key=None, value=value, headers=[("format", version)])
+    return Message("p.queue", 0, 0, None, value, [("format", version)])
 
 
 def test_messages_of_format_1_open():
@@ -40,8 +38,9 @@ def test_messages_of_format_1_open():
     assert list(map(type, acts)) == [Acknowledge, Accept, Shelve]
     (frame,), rejects = Decoder().decode([None], [stored("telemetry-1.jsonl")])
     assert (frame.values.shape, rejects) == ((2, 16), [])
-    assert decode_report(stored("fleet-report-1.msgpack")).sources[0].state == "scoring"
-    assert decode_positions(stored("desk-positions-1.msgpack")) == {TopicPartition("p.episodes", 0): 7}
+    assert decode_report(message(stored("fleet-report-1.msgpack"))).sources[0].state == "scoring"
+    positions = decode_positions(stored("desk-positions-1.msgpack"), {"p.episodes": "any id"})
+    assert positions == {TopicPartition("p.episodes", 0): 7}
 
 
 def test_a_newer_message_is_refused_and_a_damaged_one_is_bad_input():
@@ -53,14 +52,19 @@ def test_a_newer_message_is_refused_and_a_damaged_one_is_bad_input():
 
 def test_a_checkpoint_of_format_1_opens_and_a_stale_owners_manifest_does_not_count(kafka):
     def opened():
-        with consumer(kafka) as reader:
-            checkpoints = Checkpoints(kafka.topics, reader, outbox=None)
+        with Consumer(kafka) as consumer:
+            checkpoints = Checkpoints(consumer, None, dict.fromkeys(kafka.topics, ""))
             (manifest,) = checkpoints.manifests().values()
             return manifest, list(checkpoints.read(manifest))
 
     send(kafka, kafka.topics.checkpoints, stored("manifest-1.msgpack"), key=b"0/3")
     stale = Manifest(partition=0, state_partition=0, epoch=2, offset=5)
-    send(kafka, kafka.topics.checkpoints, pack("checkpoint manifest", 1, stale), key=stale.key)
+    send(
+        kafka,
+        kafka.topics.checkpoints,
+        StoredFormat("checkpoint manifest", Manifest).pack(stale),
+        key=stale.key,
+    )
     with pytest.raises(UserError, match="lacks a part"):
         opened()
     send(kafka, kafka.topics.detector_state, stored("part-1.msgpack"), key=b"0/a1/0")

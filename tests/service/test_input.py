@@ -7,8 +7,6 @@ import numpy as np
 
 from replay.bench.service.rig import messages_on
 from stream_ad.records import Frame, Layout
-from stream_ad.service.internals import commit_transaction
-from stream_ad.service.kafka import admin, producer
 from stream_ad.service.publisher import Publisher
 from stream_ad.service.topics import ensure_topics
 from stream_ad.telemetry.messages import MAX_MESSAGE_BYTES, encode_frame
@@ -22,6 +20,8 @@ from tests.service.support import (
     recording,
     scrape,
     send,
+    their_admin,
+    their_producer,
     undisturbed,
 )
 
@@ -50,7 +50,7 @@ def test_bad_messages_go_to_the_dead_letters_and_the_stream_goes_on(kafka, start
 
 def test_a_message_too_large_for_the_dead_letter_topic_is_cut_and_blocks_nothing(kafka_settings, start):
     kafka = kafka_settings
-    with admin(kafka) as client:
+    with their_admin(kafka) as client:
         client.create_topics([kafka.topics.dead_letters])
     ensure_topics(kafka)
     send(kafka, kafka.topics.telemetry, b"x" * 2_000_000)
@@ -65,7 +65,7 @@ def test_compressed_input_and_aborted_transactions(kafka, start):
     for part, codec in enumerate(["gzip", "snappy", "lz4", "zstd"]):
         messages = encode_frame(between(whole, 20 * part, 20 * part + 20))
         send(kafka, topic, *messages, compression_type=codec, linger_ms=50)
-    with producer(kafka, transactional_id=kafka.prefix) as sender:
+    with their_producer(kafka, transactional_id=kafka.prefix) as sender:
         sender.init_transactions()
         sender.begin_transaction()
         sender.send(topic, b"never committed", b"bus").get(30)
@@ -73,7 +73,7 @@ def test_compressed_input_and_aborted_transactions(kafka, start):
         sender.begin_transaction()
         for message in encode_frame(between(whole, 80, 100)):
             sender.send(topic, message, b"bus", headers=[("trace", b"1")])
-        commit_transaction(sender)
+        sender.commit_transaction()
     before = scrape().total("stream_ad_records_total")
     running = start(kafka)
     running.until(lambda: scrape().total("stream_ad_records_total") == before + len(whole))
@@ -85,7 +85,7 @@ def test_compressed_input_and_aborted_transactions(kafka, start):
 
 def test_a_frame_of_5000_channels_is_scored_and_its_state_outgrows_a_message(kafka_settings, start):
     kafka = kafka_settings
-    with admin(kafka) as client:
+    with their_admin(kafka) as client:
         client.create_topics({kafka.topics.detector_state: {"configs": {"cleanup.policy": "compact"}}})
     values = np.random.default_rng(0).normal(size=(75, 5000)).round(3)
     frame = Frame("pdc", Layout(tuple(f"s{n}_load" for n in range(5000))), 1e9 + np.arange(75) / 2, values)
@@ -140,7 +140,7 @@ def test_a_backlog_of_several_fetches_is_read_whole(kafka, start):
 
 def test_the_publisher_keeps_the_order_on_a_topic_that_takes_only_small_batches(kafka_settings):
     kafka, whole = kafka_settings, recording(seconds=300)
-    with admin(kafka) as client:
+    with their_admin(kafka) as client:
         client.create_topics({kafka.topics.telemetry: {"configs": {"max.message.bytes": "300000"}}})
     with Publisher(kafka, 70) as publisher:
         publisher.publish(whole)

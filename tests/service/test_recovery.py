@@ -9,19 +9,18 @@ import pytest
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from replay.bench.service.rig import messages_on
-from stream_ad.detect import silence
 from stream_ad.detect.detector import Detector
+from stream_ad.detect.series import silence
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.errors import UserError
 from stream_ad.model.rows import RowModel
 from stream_ad.model.settings import TrainSettings
-from stream_ad.packing import pack
+from stream_ad.packing import StoredFormat
 from stream_ad.records import Frame, Layout, Shelve, Verdict
 from stream_ad.service import wire
 from stream_ad.service.client import read_queue, send_feedback
-from stream_ad.service.detector import partition
+from stream_ad.service.detector import saver
 from stream_ad.service.detector.loop import DetectorLoop
-from stream_ad.service.kafka import admin, producer
 from stream_ad.service.monitoring import health
 from stream_ad.settings import Span
 from stream_ad.telemetry.messages import encode_frame
@@ -37,6 +36,8 @@ from tests.service.support import (
     scrape,
     send,
     telemetry,
+    their_admin,
+    their_producer,
     undisturbed,
 )
 
@@ -63,13 +64,13 @@ def revisions_count_up(kafka):
 def test_crashes_at_random_points_of_staggered_checkpoints_change_no_episode(
     kafka, start, monkeypatch, no_last_checkpoint
 ):
-    monkeypatch.setattr(partition, "PART_BYTES", 1)
-    monkeypatch.setattr(partition, "_SOURCES_AT_ONCE", 1)
+    monkeypatch.setattr(saver, "PART_BYTES", 1)
+    monkeypatch.setattr(saver, "SOURCES_AT_ONCE", 1)
     fleet = [recording(f"pmu-{n}", seconds=160, trips=(55 + 9 * n, 110), seed=n) for n in range(4)]
     chance, stop = random.Random(0), threading.Event()
 
     def feed():
-        with producer(kafka) as sender:
+        with their_producer(kafka) as sender:
             for second in range(160):
                 for frame in fleet:
                     (message,) = encode_frame(between(frame, second, second + 1), 30)
@@ -188,7 +189,7 @@ def test_a_source_moved_by_added_partitions_keeps_what_it_learned(kafka, start):
     running.stop()
     running = start(kafka).ready()
     send(kafka, topic, *encode_frame(between(whole, 45, 55), 30))  # in no checkpoint
-    with admin(kafka) as client:
+    with their_admin(kafka) as client:
         client.create_partitions({topic: 2})
     send(kafka, topic, *encode_frame(between(whole, 55, 100), 30), partition=1)
     running.until(lambda: is_drained(kafka))
@@ -199,7 +200,7 @@ def test_a_source_moved_by_added_partitions_keeps_what_it_learned(kafka, start):
 def test_a_stale_desk_is_fenced_and_comes_back_from_kafkas_state(kafka, start):
     running = start(kafka).ready()
     failures = scrape().total("stream_ad_kafka_failures_total")
-    with producer(kafka, transactional_id=kafka.desk_group) as successor:
+    with their_producer(kafka, transactional_id=kafka.desk_group) as successor:
         successor.init_transactions()
     publish(kafka, recording())
     running.until(lambda: alerts(kafka))
@@ -209,17 +210,17 @@ def test_a_stale_desk_is_fenced_and_comes_back_from_kafkas_state(kafka, start):
 
 def test_no_offset_is_committed_while_the_output_cannot_be_written(kafka, start):
     def limit(size):
-        with admin(kafka) as client:
+        with their_admin(kafka) as client:
             config = {"max.message.bytes": str(size)}
             client.alter_configs([ConfigResource(ConfigResourceType.TOPIC, kafka.topics.episodes, config)])
 
+    running = start(kafka).ready()
     limit(100)
-    publish(kafka, whole := recording())
+    publish(kafka, whole := recording(), records_per_message=3000)
     with pytest.raises(UserError, match=r"max\.message\.bytes"):
-        start(kafka).outcome.result(60)
-    assert committed(kafka) == {}
-    limit(10**6)
-    start(kafka).until(lambda: is_drained(kafka))
+        running.outcome.result(60)
+    assert not is_drained(kafka)
+    start(kafka).until(lambda: is_drained(kafka))  # which mends the topic
     assert episodes(kafka) == undisturbed(whole)
 
 
@@ -250,7 +251,7 @@ def test_input_that_retention_removed_is_reported(kafka, start):
     running.until(lambda: is_drained(kafka))
     running.stop()
     publish(kafka, between(whole, 10, 20))
-    with admin(kafka) as client:
+    with their_admin(kafka) as client:
         client.delete_records({telemetry(kafka): 15})
     running = start(kafka)
     (item,) = running.until(lambda: is_drained(kafka) and alerts(kafka, quality=True))
@@ -272,7 +273,12 @@ def test_old_checkpoints_are_deleted(kafka, start):
 @pytest.mark.parametrize(
     ("topic", "key", "value", "cause"),
     [
-        ("checkpoints", b"0/9", pack("checkpoint manifest", 99, {}), "upgrade stream-ad"),
+        (
+            "checkpoints",
+            b"0/9",
+            StoredFormat("checkpoint manifest", dict, [dict] * 98).pack({}),
+            "upgrade stream-ad",
+        ),
         ("desk_state", b"desk#0", b"garbage", "damaged"),
     ],
     ids=["newer", "damaged"],
@@ -335,7 +341,7 @@ def test_retention_that_overtakes_a_running_worker_is_reported(kafka, start, mon
         publish(kafka, between(whole, second, second + 1))
     running = start(replace(kafka, client_options=("fetch_max_bytes=1", "fetch_min_bytes=1")))
     running.until(lambda: scrape().series("stream_ad_lag_records"))
-    with admin(kafka) as client:
+    with their_admin(kafka) as client:
         client.delete_records({telemetry(kafka): 5})
     released.set()
     (item,) = running.until(lambda: is_drained(kafka) and alerts(kafka, quality=True))

@@ -18,12 +18,21 @@ from deploy.kafka.broker import Broker
 from stream_ad.errors import UserError
 from stream_ad.records import Verdict
 from stream_ad.service.client import read_queue
-from stream_ad.service.kafka import Unreachable, admin
+from stream_ad.service.kafka import Unreachable
 from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics
 from tests.kafka_support import need_java
-from tests.service.support import alerts, between, episodes, is_drained, publish, recording, undisturbed
+from tests.service.support import (
+    alerts,
+    between,
+    episodes,
+    is_drained,
+    publish,
+    recording,
+    their_admin,
+    undisturbed,
+)
 
 PASSWORD = "correct-horse-7"
 
@@ -140,7 +149,7 @@ def test_a_user_who_may_not_create_topics_waits_for_them(cluster, way_in, start,
         (ResourceType.GROUP, ACLOperation.READ),
         (ResourceType.TRANSACTIONAL_ID, ACLOperation.WRITE),
     ]
-    with admin(owner) as client:
+    with their_admin(owner) as client:
         for kind, operation in rights:
             pattern = ResourcePattern(kind, prefix, ACLResourcePatternType.PREFIXED)
             client.create_acls([ACL("User:limited", "*", operation, ACLPermissionType.ALLOW, pattern)])

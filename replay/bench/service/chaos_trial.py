@@ -8,7 +8,6 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from replay.bench.service.loads import RATE_HZ, Station
 from replay.bench.service.rig import WorkerProcess, local_broker, messages_on, wait_for
@@ -17,7 +16,7 @@ from stream_ad.detect.settings import DetectorSettings
 from stream_ad.records import Episode, Verdict
 from stream_ad.service import wire
 from stream_ad.service.client import read_queue, send_feedback
-from stream_ad.service.kafka import producer
+from stream_ad.service.kafka import Delivery, Producer
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics
 from stream_ad.settings import Span
@@ -48,7 +47,7 @@ class _Feed:
     def __init__(self, kafka: KafkaSettings, seed: int) -> None:
         self.stop = threading.Event()
         self.records = 0
-        self.bad: list[Any] = []  # futures of where the bad messages landed
+        self.bad: list[Delivery] = []
         self.expected: dict[str, Episode] = {}
         self._kafka, self._random = kafka, random.Random(seed)
         self._stations = [
@@ -61,8 +60,7 @@ class _Feed:
 
     def run(self) -> None:
         topic = self._kafka.topics.telemetry
-        with producer(self._kafka, linger_ms=20, delivery_timeout_ms=600_000) as sender:
-            sent = []
+        with Producer(self._kafka, bulk=True) as producer:
             while not self.stop.wait(_STEP_S / _SPEED):
                 frames = [station.advance(_STEP_S) for station in self._stations]
                 self.expected |= {it.id: it for it in self._detector.step(frames, 0).episodes}
@@ -70,14 +68,12 @@ class _Feed:
                 for number, frame in enumerate(frames):
                     key, partition = frame.source.encode(), number % PARTITIONS
                     for message in encode_frame(frame, _RECORDS_A_MESSAGE):
-                        sent.append(sender.send(topic, message, key, partition=partition))
+                        producer.send(topic, key, message, partition=partition)
                         if self._random.random() < BAD_SHARE:
                             self.bad.append(
-                                sender.send(topic, self._random.choice(_BAD), key, partition=partition)
+                                producer.send(topic, key, self._random.choice(_BAD), partition=partition)
                             )
-                sent = [future for future in sent if not future.succeeded()]
-            for future in sent + self.bad:
-                future.get(120)
+            producer.confirm()
 
 
 def _covered(workers: list[WorkerProcess]) -> bool:
@@ -109,8 +105,8 @@ def _audit(kafka: KafkaSettings, feed: _Feed, verdicts: set[str]) -> dict[str, i
     items = {item.id: item for item in revisions}
     queued = Counter(name for item in items.values() if not item.merged_into for name in item.episodes)
     letters = [dict(message.headers) for message in messages_on(kafka, kafka.topics.dead_letters)]
-    buried = {(int(headers["partition"]), int(headers["offset"])) for headers in letters}
-    bad = {(future.value.partition, future.value.offset) for future in feed.bad}
+    dead = {(int(headers["partition"]), int(headers["offset"])) for headers in letters}
+    bad = {delivery.place for delivery in feed.bad}
     reviews = {item.id for item in revisions if item.priority == "review"}
     return {
         "alerts lost": sum(name not in queued for name in expected),
@@ -124,8 +120,8 @@ def _audit(kafka: KafkaSettings, feed: _Feed, verdicts: set[str]) -> dict[str, i
         "revisions seen twice": len(revisions) - len({(item.id, item.revision) for item in revisions}),
         "verdicts lost": sum(not items[name].verdict and not items[name].merged_into for name in verdicts),
         "reviews over the budget": max(0, len(reviews) - int(DeskSettings().budget)),
-        "bad messages not in the dead letters": len(bad - buried),
-        "good messages in the dead letters": len(buried - bad),
+        "bad messages not in the dead letters": len(bad - dead),
+        "good messages in the dead letters": len(dead - bad),
     }
 
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_ad.errors import UserError
-from stream_ad.service.kafka import consumer, partitions_of, read_to_end
+from stream_ad.service.kafka import Consumer, Message
 from stream_ad.service.settings import KafkaSettings
 
 T = TypeVar("T")
@@ -66,11 +66,10 @@ def fetch(url: str) -> str | None:
         return None
 
 
-def messages_on(kafka: KafkaSettings, topic: str) -> list[Any]:
+def messages_on(kafka: KafkaSettings, topic: str) -> list[Message]:
     """All that a `read_committed` reader gets."""
-    with consumer(kafka, {"fetch_max_wait_ms": 10}) as reader:
-        reader.assign(partitions := partitions_of(reader, topic))
-        return list(read_to_end(reader, partitions)) if partitions else []
+    with Consumer(kafka) as consumer:
+        return list(consumer.read_topic(topic))
 
 
 class Metrics:

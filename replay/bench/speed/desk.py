@@ -22,7 +22,7 @@ from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.records import Episode, Verdict
 from stream_ad.service import wire
-from stream_ad.service.kafka import producer
+from stream_ad.service.kafka import Producer
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics
 from stream_ad.settings import Span
@@ -44,10 +44,10 @@ def _full_queue(bootstrap: str, items: int) -> KafkaSettings:
     kafka = KafkaSettings(bootstrap, f"speed-queue-{items}")
     ensure_topics(kafka)
     item = Desk(DeskSettings()).step(episodes_of("alert")[:1], 0)[0]
-    with producer(kafka) as sender:
+    with Producer(kafka) as producer:
         for number in range(items):
-            sent = sender.send(kafka.topics.queue, wire.encode(replace(item, id=str(number))), b"%d" % number)
-        sent.get(60)
+            producer.send(kafka.topics.queue, b"%d" % number, wire.encode(replace(item, id=str(number))))
+        producer.confirm()
     return kafka
 
 

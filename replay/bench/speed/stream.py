@@ -21,7 +21,7 @@ from replay.bench.service.loads import RATE_HZ, START, Station
 from replay.bench.service.rig import WorkerProcess, cpu_seconds, messages_on, peak_memory_mb, wait_for
 from stream_ad.records import Floats
 from stream_ad.service import wire
-from stream_ad.service.kafka import admin
+from stream_ad.service.kafka import Admin
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics
 from stream_ad.telemetry.messages import encode_frame
@@ -91,8 +91,8 @@ def _topics(bootstrap: str, partitions: int = 1) -> Iterator[KafkaSettings]:
     kafka = KafkaSettings(bootstrap, f"speed-{uuid.uuid4().hex[:6]}", partitions=partitions)
     ensure_topics(kafka)
     yield kafka
-    with admin(kafka) as client:
-        client.delete_topics(list(kafka.topics))
+    with Admin(kafka) as admin:
+        admin.delete_topics(kafka.topics)
 
 
 @contextmanager

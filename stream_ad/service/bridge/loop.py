@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
-from prometheus_client import Counter, Gauge, disable_created_metrics
+from prometheus_client import Counter, Gauge
 
 from stream_ad.errors import UserError
 from stream_ad.records import Frame
@@ -21,7 +21,6 @@ from stream_ad.telemetry.c37118.framing import Command, FrameType, idcode_of, ru
 from stream_ad.telemetry.c37118.stream import Stream
 
 log = logging.getLogger(__name__)
-disable_created_metrics()  # type: ignore[no-untyped-call]
 
 RECORDS = Counter("stream_ad_bridge_records", "Records decoded from data frames.")
 DROPPED = Counter("stream_ad_bridge_dropped", "Frames and records that were lost.", ["reason"])

@@ -7,27 +7,26 @@ and is written only when Kafka holds them; then the parts it no longer lists are
 """
 
 import secrets
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
-from kafka import KafkaConsumer, TopicPartition
 from msgspec import Struct
 
 from stream_ad.errors import UserError
-from stream_ad.packing import pack, unpack
-from stream_ad.records import Episode
-from stream_ad.service.kafka import chunks, read_to_end
-from stream_ad.service.outbox import Outbox
-from stream_ad.service.settings import Topics
+from stream_ad.packing import StoredFormat
+from stream_ad.records import Episode, Event
+from stream_ad.service.kafka import Consumer, Delivery, Producer, TopicPartition, chunks
+from stream_ad.service.topics import same_topic
 
-FORMAT = 1
-_MANIFEST, _PART = "checkpoint manifest", "checkpoint part"
+T = TypeVar("T")
 
 
 class Part(Struct):
     offset: int  # of the first message that these snapshots have not seen
     snapshots: dict[str, bytes]
-    unsent: list[Episode] = []  # output that no replay would give again: of an act, or of the silence timer
+    # Output that no replay would give again: of an act, or of the silence timer.
+    unsent: list[Episode] = []
+    unsent_events: list[Event] = []
 
 
 class StoredPart(Struct):
@@ -50,28 +49,41 @@ class Manifest(Struct, kw_only=True):
     act_offset: int = 0  # of the first act that is not in the parts
     parts: list[StoredPart] = []  # a later one overrides an earlier one, and an empty snapshot forgets
     replaced: list[bytes] = []  # keys to delete, kept here in case of a crash before they are
+    # Of the topics that the offsets lie in.
+    telemetry_id: str = ""
+    acts_id: str = ""
+    state_id: str = ""
 
     @property
     def key(self) -> bytes:
         return f"{self.partition}/{self.epoch}".encode()
 
 
-def _opened(kind: str, data: bytes, shape: Any, topic: str) -> Any:
+class MissingPart(UserError):
+    """The state topic lacks a part that a manifest lists."""
+
+
+_MANIFEST = StoredFormat("checkpoint manifest", Manifest)
+_PART = StoredFormat("checkpoint part", Part)
+
+
+def _unpack(stored: StoredFormat[T], data: bytes, topic: str) -> T:
     try:
-        return unpack(kind, FORMAT, data, shape)
+        return stored.unpack(data)
     except UserError as error:
         raise UserError(f"{topic}: {error}; or start afresh with `stream-ad reset`") from error
 
 
 class Checkpoints:
-    def __init__(self, topics: Topics, reader: KafkaConsumer, outbox: Outbox) -> None:
-        """`reader` is a consumer in no group."""
-        self._topics = topics
-        self._reader = reader
-        self._outbox = outbox
+    def __init__(self, consumer: Consumer, producer: Producer, topic_ids: Mapping[str, str]) -> None:
+        """`consumer` is in no group."""
+        self._consumer, self._producer = consumer, producer
+        self._topics = topics = consumer.settings.topics
+        self.telemetry_id, self.acts_id = topic_ids[topics.telemetry], topic_ids[topics.acts]
+        self.state_id = topic_ids[topics.detector_state]
         self._manifests: dict[bytes, bytes] = {}
         self._read_to = 0
-        self._undelivered: list[tuple[StoredPart, list[Any]]] = []  # with the futures of its chunks
+        self._undelivered: list[tuple[StoredPart, list[Delivery]]] = []  # with the deliveries of its chunks
 
     @property
     def is_sending(self) -> bool:
@@ -79,20 +91,24 @@ class Checkpoints:
 
     def manifests(self) -> dict[int, Manifest]:
         """The one that counts for each partition, as of now."""
-        topic = TopicPartition(self._topics.checkpoints, 0)
-        self._reader.assign([topic])
-        self._reader.seek(topic, self._read_to)
-        for message in read_to_end(self._reader, [topic]):
-            self._manifests.pop(message.key, None)
-            self._manifests |= {message.key: message.value} if message.value else {}
+        topic = self._topics.checkpoints
+        for message in self._consumer.read({TopicPartition(topic, 0): self._read_to}):
+            self._manifests.pop(key := message.key or b"", None)
+            self._manifests |= {key: message.value} if message.value else {}
             self._read_to = message.offset + 1
-        every = [_opened(_MANIFEST, data, Manifest, topic.topic) for data in self._manifests.values()]
+        every = [self._in_todays_topics(_unpack(_MANIFEST, it, topic)) for it in self._manifests.values()]
         return {manifest.partition: manifest for manifest in sorted(every, key=lambda it: it.epoch)}
 
     def first_manifest(self, partition: int, offset: int, act_offset: int) -> Manifest:
-        home = partition % len(self._outbox.producer.partitions_for(self._topics.detector_state))
         return Manifest(
-            partition=partition, state_partition=home, epoch=0, offset=offset, act_offset=act_offset
+            partition=partition,
+            state_partition=partition % self._producer.partition_count(self._topics.detector_state),
+            epoch=0,
+            offset=offset,
+            act_offset=act_offset,
+            telemetry_id=self.telemetry_id,
+            acts_id=self.acts_id,
+            state_id=self.state_id,
         )
 
     def read(self, manifest: Manifest, parts: Sequence[StoredPart] | None = None) -> Iterator[Part]:
@@ -100,55 +116,65 @@ class Checkpoints:
         waiting = list(reversed(manifest.parts if parts is None else parts))
         if not waiting:
             return
-        topic = TopicPartition(self._topics.detector_state, manifest.state_partition)
+        topic = self._topics.detector_state
         listed = {key for part in manifest.parts for key in part.keys}
         wanted = {key for part in waiting for key in part.keys}
         own, leftovers, found = f"{manifest.partition}/".encode(), set[bytes](), {}
-        self._reader.assign([topic])
-        self._reader.seek(topic, waiting[-1].state_offset)
-        for message in read_to_end(self._reader, [topic]):
+        start = {TopicPartition(topic, manifest.state_partition): waiting[-1].state_offset}
+        for message in self._consumer.read(start):
             if message.key in wanted and message.value:
                 found[message.key] = message.value
             elif message.key and message.key.startswith(own) and message.key not in listed:
                 (leftovers.add if message.value else leftovers.discard)(message.key)
             while waiting and all(key in found for key in waiting[-1].keys):
-                data = b"".join(map(found.pop, waiting.pop().keys))
-                yield _opened(_PART, data, Part, topic.topic)
+                yield _unpack(_PART, b"".join(map(found.pop, waiting.pop().keys)), topic)
         if waiting:
-            raise UserError(
-                f"{topic.topic} lacks a part of partition {manifest.partition}'s checkpoint: make sure that "
+            raise MissingPart(
+                f"{topic} lacks a part of partition {manifest.partition}'s checkpoint: make sure that "
                 "the topic has cleanup.policy=compact, and start afresh with `stream-ad reset`"
             )
         manifest.replaced += leftovers  # of a checkpoint that a crash cut short
 
     def write_part(self, manifest: Manifest, part: Part) -> StoredPart:
         """Does not wait for delivery."""
-        data = pack(_PART, FORMAT, part)
+        data = _PART.pack(part)
         pieces = chunks(data)
         name = f"{manifest.partition}/{secrets.token_hex(8)}"
         stored = StoredPart(name, list(part.snapshots), len(data), len(pieces))
         sent = [
-            self._outbox.send(self._topics.detector_state, key, piece, partition=manifest.state_partition)
+            self._producer.send(self._topics.detector_state, key, piece, partition=manifest.state_partition)
             for key, piece in zip(stored.keys, pieces, strict=True)
         ]
         self._undelivered.append((stored, sent))
         return stored
 
     def commit(self, manifest: Manifest) -> None:
-        """Once this returns, `manifest` is what any worker restores."""
-        self._outbox.confirm()
+        """Once this returns, Kafka holds all earlier output, and `manifest` is what any worker restores."""
+        producer, topics = self._producer, self._topics
+        producer.confirm()
         for stored, sent in self._undelivered:
-            stored.state_offset = sent[0].value.offset
+            _, stored.state_offset = sent[0].place
         self._undelivered = []
-        self._outbox.send(
-            self._topics.checkpoints, manifest.key, pack(_MANIFEST, FORMAT, manifest), partition=0
-        )
-        self._outbox.confirm()
+        manifest.state_id = self.state_id
+        producer.send(topics.checkpoints, manifest.key, _MANIFEST.pack(manifest), partition=0)
+        producer.confirm()
         for key in manifest.replaced:
-            self._outbox.send(self._topics.detector_state, key, None, partition=manifest.state_partition)
+            producer.send(topics.detector_state, key, None, partition=manifest.state_partition)
         manifest.replaced = []
         for stale in list(self._manifests):
             partition, epoch = map(int, stale.split(b"/"))
             if partition == manifest.partition and epoch < manifest.epoch:
-                self._outbox.send(self._topics.checkpoints, stale, None, partition=0)
+                producer.send(topics.checkpoints, stale, None, partition=0)
                 del self._manifests[stale]
+
+    def _in_todays_topics(self, manifest: Manifest) -> Manifest:
+        """An id that differs is kept for the telemetry and the state, as their owner has more to do."""
+        manifest.telemetry_id = manifest.telemetry_id or self.telemetry_id
+        if not same_topic(manifest.acts_id, self.acts_id):
+            manifest.act_offset = 0
+        manifest.acts_id = self.acts_id
+        if not same_topic(manifest.state_id, self.state_id):  # it may be a copy, with other offsets
+            manifest.state_partition %= self._producer.partition_count(self._topics.detector_state)
+            for part in manifest.parts:
+                part.state_offset = 0
+        return manifest

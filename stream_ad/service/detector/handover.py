@@ -2,47 +2,71 @@
 
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 
-from kafka import KafkaConsumer, TopicPartition
-
-from stream_ad.service.detector.checkpoints import Manifest
-from stream_ad.service.detector.partition import Lane, Tools
-from stream_ad.service.kafka import read_to_end
+from stream_ad.detect.detector import Detector, Output
+from stream_ad.records import Frame
+from stream_ad.service.detector.checkpoints import Manifest, MissingPart
+from stream_ad.service.detector.connections import Connections
+from stream_ad.service.detector.factory import DetectorFactory
+from stream_ad.service.kafka import TopicPartition
+from stream_ad.service.topics import same_topic
 
 log = logging.getLogger(__name__)
 
-
-def take_over(lane: Lane, strangers: set[str], tools: Tools, reader: KafkaConsumer) -> None:
-    """Restore those of the sources that another partition has saved, and read what it got for them since."""
-    for manifest in tools.checkpoints.manifests().values():
-        saved = {name for part in manifest.parts for name in part.sources} & strangers
-        if saved and manifest.partition != lane.partition.partition:
-            strangers = strangers - _take_from(manifest, saved, lane, tools, reader)
+_Saved = dict[str, tuple[int, bytes]]  # each source's snapshot, after its offset
 
 
-def _take_from(
-    manifest: Manifest, names: set[str], lane: Lane, tools: Tools, reader: KafkaConsumer
-) -> set[str]:
-    parts = [part for part in manifest.parts if not names.isdisjoint(part.sources)]
-    newest: dict[str, tuple[int, bytes]] = {}
-    for part in tools.checkpoints.read(manifest, parts):
-        newest |= {name: (part.offset, part.snapshots[name]) for name in names & part.snapshots.keys()}
+def adopt_moved_sources(
+    names: set[str],
+    here: TopicPartition,
+    detector: Detector,
+    now: float,
+    factory: DetectorFactory,
+    kafka: Connections,
+) -> tuple[set[str], Output]:
+    """Restore those that another partition has saved, and score what that one got for them since."""
+    adopted, output = set[str](), Output()
+    for manifest in kafka.checkpoints.manifests().values():
+        if manifest.partition != here.partition and (
+            saved := _saved(names - adopted, manifest, factory, kafka)
+        ):
+            log.info(
+                "%d sources moved from partition %d to %d", len(saved), manifest.partition, here.partition
+            )
+            adopted.update(saved)
+            detector.restore({name: snapshot for name, (_, snapshot) in saved.items()})
+            for frames in _frames_since(saved, manifest, factory, kafka):
+                more = detector.step(frames, now)
+                output.episodes += more.episodes
+                output.events += more.events
+    return adopted, output
+
+
+def _saved(names: set[str], manifest: Manifest, factory: DetectorFactory, kafka: Connections) -> _Saved:
+    newest: _Saved = {}
+    with suppress(MissingPart):  # that partition's owner reports it
+        for part in kafka.checkpoints.read(
+            manifest, [it for it in manifest.parts if not names.isdisjoint(it.sources)]
+        ):
+            newest |= {name: (part.offset, part.snapshots[name]) for name in names & part.snapshots.keys()}
+    if not newest:
+        return {}
     # An early shelve is in every partition's checkpoint, and is not a source.
-    probe = tools.recipe.new_detector()
-    probe.restore({name: data for name, (_, data) in newest.items() if data})
-    offsets = {name: offset for name, (offset, _) in newest.items() if name in probe}
-    if not offsets:
-        return set()
-    log.info(
-        "%d sources moved from partition %d to %d", len(offsets), manifest.partition, lane.partition.partition
-    )
-    lane.detector.restore({name: newest[name][1] for name in offsets})
-    former = TopicPartition(lane.partition.topic, manifest.partition)
-    reader.assign([former])
-    reader.seek(former, min(offsets.values()))
-    for message in read_to_end(reader, [former]):
-        frames, _ = tools.recipe.decoder.decode([message.key], [message.value])
+    probe = factory.new_detector()
+    probe.restore({name: snapshot for name, (_, snapshot) in newest.items() if snapshot})
+    return {name: entry for name, entry in newest.items() if name in probe}
+
+
+def _frames_since(
+    saved: _Saved, manifest: Manifest, factory: DetectorFactory, kafka: Connections
+) -> Iterator[list[Frame]]:
+    if not same_topic(manifest.telemetry_id, kafka.checkpoints.telemetry_id):
+        return
+    offsets = {name: offset for name, (offset, _) in saved.items()}
+    former = TopicPartition(kafka.topics.telemetry, manifest.partition)
+    for message in kafka.lookups.read({former: min(offsets.values())}):
+        frames, _ = factory.decoder.decode([message.key], [message.value])
         if missed := [frame for frame in frames if offsets.get(frame.source, math.inf) <= message.offset]:
-            lane.send(lane.detector.step(missed, lane.clock).episodes)
-    lane.save_now(offsets, [])
-    return set(offsets)
+            yield missed

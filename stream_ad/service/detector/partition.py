@@ -1,179 +1,94 @@
-"""One telemetry partition: its detector, its position and its checkpoints."""
+"""One telemetry partition: its messages and acts go into its detector, and the output goes to Kafka."""
 
 import logging
 import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 from functools import partial
-from typing import Literal
 
-from kafka import TopicPartition
-
-from stream_ad.detect.detector import Detector
-from stream_ad.detect.settings import DetectorSettings
-from stream_ad.model.bundle import Bundle
-from stream_ad.records import Act, Episode, Layout, Shelve
-from stream_ad.service import wire
-from stream_ad.service.batches import Messages
+from stream_ad.detect.detector import Output
+from stream_ad.records import Act, Layout, Shelve
 from stream_ad.service.dead_letters import DeadLetters
-from stream_ad.service.detector.checkpoints import Checkpoints, Manifest, Part, StoredPart
+from stream_ad.service.detector.checkpoints import Manifest, Part
+from stream_ad.service.detector.connections import Connections
+from stream_ad.service.detector.cursor import Cursor
+from stream_ad.service.detector.factory import DetectorFactory
+from stream_ad.service.detector.handover import adopt_moved_sources
+from stream_ad.service.detector.intake import Intake
+from stream_ad.service.detector.saver import Saver
+from stream_ad.service.kafka import Batch, Message, TopicPartition
+from stream_ad.service.kafka.columns import Columns, columns_in
 from stream_ad.service.monitoring import metrics
-from stream_ad.service.outbox import Outbox
-from stream_ad.telemetry.decoder import Decoder, Reject
+from stream_ad.service.topics import same_topic
+from stream_ad.service.wire import Retire
 
 log = logging.getLogger(__name__)
 
-PART_BYTES = 2 * 2**20
-_SOURCES_AT_ONCE = 8
 
-
-Greeter = Callable[["Lane", dict[str, Layout]], None]
-
-
-@dataclass
-class Recipe:
-    """How messages become episodes."""
-
-    decoder: Decoder
-    settings: DetectorSettings
-    bundle: Bundle | None
-
-    def new_detector(self) -> Detector:
-        return Detector(self.settings, self.bundle, scores=False)
-
-
-@dataclass
-class Tools:
-    """What the lanes of one session share."""
-
-    recipe: Recipe
-    outbox: Outbox
-    dead_letters: DeadLetters
-    checkpoints: Checkpoints
-    episodes_topic: str
-
-
-@dataclass
-class _Round:
-    """A checkpoint under way. When each source has been saved once, reading can restart at `offset`."""
-
-    offset: int
-    unsaved_since: float
-    sources: list[str]
-    parts: list[StoredPart]
-
-
-class Lane:
-    def __init__(self, partition: TopicPartition, manifest: Manifest, tools: Tools) -> None:
-        self.partition = partition
-        self.manifest = manifest
-        self.position = manifest.offset
-        self.detector = tools.recipe.new_detector()
-        self.clock = 0.0  # runs only while caught up, so that no outage or backlog passes for silence
+class PartitionProcessor:
+    def __init__(
+        self,
+        partition: TopicPartition,
+        manifest: Manifest,
+        factory: DetectorFactory,
+        kafka: Connections,
+        dead_letters: DeadLetters,
+    ) -> None:
+        """Restores what the manifest lists."""
+        self.partition, self.manifest = partition, manifest
+        self.detector = factory.new_detector()
+        self.cursor = Cursor(manifest.offset)
+        self.saver = Saver(self.detector, self.cursor, manifest, kafka.checkpoints)
+        self.intake = Intake(partition, factory.decoder, dead_letters, kafka.producer)
         self.sent_at = time.time()  # Kafka's timestamp of the newest messages read
-        self.keyless = False
-        self._tools = tools
-        self._ahead: dict[str, int] = {}  # sources whose snapshot is newer than `position`, and its offset
-        self._cuts: list[int] = []
-        self._round: _Round | None = None
-        self._changed_at: float | None = None
+        self.is_whole = True  # not if a failure cut a step short, so that the detector is past the cursor
+        self._factory, self._kafka = factory, kafka
+        self._clock = 0.0  # runs only while caught up, so that no outage or backlog passes for silence
         self._counted: Counter[str] = Counter()
+        for part in kafka.checkpoints.read(manifest):
+            self._restore(part)
 
-    @property
-    def replaying(self) -> bool:
-        """Until the position has passed every snapshot, only input may change the detector."""
-        return bool(self._cuts)
+    def consume(self, batches: Iterable[Batch], position: int) -> None:
+        """`position` is the consumer's, after these batches."""
+        for messages in columns_in(batches):
+            self.sent_at = messages.sent_at
+            if isinstance(messages, Message):
+                self.intake.refuse_batch(messages)
+            else:
+                self._consume(messages)
+            self.saver.note_change()
+        self.cursor.advance(position)
 
-    @property
-    def unsaved_s(self) -> float:
-        since = self._round.unsaved_since if self._round else self._changed_at
-        return 0.0 if since is None else time.monotonic() - since
-
-    def restore(self, parts: Iterable[Part]) -> None:
-        for part in parts:
-            self.detector.forget(name for name, data in part.snapshots.items() if not data)
-            self.detector.restore({name: data for name, data in part.snapshots.items() if data})
-            self._ahead |= dict.fromkeys(part.snapshots, part.offset)
-            if part.unsent:
-                self.send(part.unsent)
-                self._touch()
-        self._cuts = sorted(set(self._ahead.values()))
-        self.advance(self.position)
-
-    def advance(self, position: int) -> None:
-        self.position = position
-        if self._cuts and self._cuts[0] <= position:
-            self._cuts = [offset for offset in self._cuts if offset > position]
-            self._ahead = {name: offset for name, offset in self._ahead.items() if offset > position}
-
-    def fit_to(self, first: int, end: int) -> None:
-        """Move into the offsets that the partition has now."""
-        if max(self._cuts, default=self.position) > end:
-            log.warning("%s[%d] was made anew or cut short: reading it from the start", *self.partition)
-            self._cuts, self._ahead = [], {}
-        elif first <= self.position:
-            return
-        self.advance(first)
-        self._touch()
-        while self.checkpoint_a_little(0):  # the stored offsets mean nothing now
-            pass
-
-    def consume(self, messages: Messages, greet: Greeter) -> None:
-        """`greet` is told of unknown sources before the detector sees them."""
-        self.sent_at = messages.sent_at
-        while messages.offsets:
-            self.advance(messages.offsets[0])
-            count = bisect_left(messages.offsets, self._cuts[0]) if self._cuts else len(messages.offsets)
-            self._step(messages.take(slice(count)), greet)
-            messages = messages.take(slice(count, None))
-        self._touch()
-
-    def apply(self, act: Act, offset: int) -> None:
-        output = self.detector.apply(act)
+    def apply(self, act: Act | Retire, offset: int) -> None:
         self.manifest.act_offset = offset + 1
-        self.save_now([act.source] if isinstance(act, Shelve) else act.sources, output.episodes)
+        if isinstance(act, Retire):
+            self._retire(act)
+        else:
+            self.save_and_send(
+                [act.source] if isinstance(act, Shelve) else act.sources, self.detector.apply(act)
+            )
 
     def notice_silence(self, passed_s: float) -> None:
-        self.clock += passed_s
-        if episodes := self.detector.idle(self.clock).episodes:
-            self.save_now({episode.source for episode in episodes}, episodes)
+        self._clock += passed_s
+        before = self.detector.names()
+        output = self.detector.idle(self._clock)
+        forgotten = set(before).difference(self.detector.names())
+        if output.episodes or output.events or forgotten:
+            changed = {each.source for each in output.episodes} | {each.source for each in output.events}
+            self.save_and_send(changed, output, forgotten)
 
     def forget(self, sources: Collection[str]) -> None:
         self.detector.forget(sources)
-        self._patch([self._write(Part(self.position, dict.fromkeys(sources, b"")))])
+        self.save_and_send([], Output(), sources)
 
-    def save_now(self, sources: Iterable[str], episodes: list[Episode]) -> None:
+    def save_and_send(self, changed: Iterable[str], output: Output, forgotten: Collection[str] = ()) -> None:
         """For a change that a replay would not make again: it is stored before anyone hears of it."""
-        waiting, parts = list(sources), []
-        while waiting:
-            parts += self._save_some(waiting)
-        self._patch([*parts, self._write(Part(self.position, {}, episodes))] if episodes else parts)
-        self.send(episodes)
-
-    def checkpoint_a_little(self, interval_s: float) -> bool:
-        """Save one more part if a checkpoint is due or under way, and say whether more is to come."""
-        if not self._round:
-            if self._changed_at is None or self.replaying or self.unsaved_s < interval_s:
-                return False
-            self._round = _Round(self.position, self._changed_at, self.detector.names(), [])
-            self._changed_at = None
-        with metrics.STAGE_SECONDS.labels("checkpoint").time():
-            self._round.parts += self._save_some(self._round.sources)
-            if self._round.sources:
-                return True
-            done, self._round = self._round, None
-            self.manifest.offset = done.offset
-            self._commit(done.parts)
-        return self._changed_at is not None and not interval_s
-
-    def send(self, episodes: Iterable[Episode], sent_at: float | None = None) -> None:
-        headers = wire.HEADERS + ([("input_time", b"%.3f" % sent_at)] if sent_at else [])
-        for episode in episodes:
-            value = wire.encode(episode)
-            self._tools.outbox.send(self._tools.episodes_topic, episode.id.encode(), value, headers, 0)
-            metrics.EPISODES.labels(episode.priority).inc()
+        parts = [Part(self.cursor.furthest, dict.fromkeys(forgotten, b""))] if forgotten else []
+        if output.episodes or output.events:
+            parts.append(Part(self.cursor.offset, {}, output.episodes, output.events))
+        self.saver.save_now(changed, *parts)
+        self._send(output)
 
     def count(self) -> None:
         for name, counter in metrics.DETECTOR_COUNTS.items():
@@ -181,73 +96,64 @@ class Lane:
                 counter.inc(grown)
                 self._counted[name] += grown
 
-    def _step(self, messages: Messages, greet: Greeter) -> None:
-        decoder = self._tools.recipe.decoder
-        with metrics.STAGE_SECONDS.labels("decode").time():
-            frames, rejects = decoder.decode(messages.keys, messages.values)
-        for index, reason in rejects:
-            self._bury(messages, index, reason, "invalid")
-        if self._ahead:
-            frames = [frame for frame in frames if frame.source not in self._ahead]
-        self._note_keyless(messages, rejects)
-        if strangers := {it.source: it.layout for it in frames if it.source not in self.detector}:
-            greet(self, strangers)
-        send = partial(self.send, sent_at=messages.sent_at)
+    def _restore(self, part: Part) -> None:
+        self.detector.forget(name for name, data in part.snapshots.items() if not data)
+        self.detector.restore({name: data for name, data in part.snapshots.items() if data})
+        self.cursor.skip(part.snapshots, part.offset)
+        if part.unsent or part.unsent_events:
+            self._send(Output(episodes=part.unsent, events=part.unsent_events))
+            self.saver.note_change()
+
+    def _retire(self, act: Retire) -> None:
+        if act.source not in self.detector.names():
+            self.save_and_send([], Output())
+            return
+        output = self.detector.apply(Shelve(source=act.source, seconds=1))  # which closes its open episodes
+        self.detector.forget([act.source])
+        if same_topic(act.telemetry_id, self.manifest.telemetry_id) and self.partition.partition < len(
+            act.ends
+        ):
+            self.cursor.skip([act.source], act.ends[self.partition.partition])
+        self.save_and_send([], output, [act.source])
+        log.info("detector: forgot source %r", act.source)
+
+    def _consume(self, messages: Columns) -> None:
+        while messages.offsets:
+            self.cursor.advance(messages.offsets[0])
+            stop = self.cursor.next_stop
+            count = len(messages.offsets) if stop is None else bisect_left(messages.offsets, stop)
+            self._step(messages.take(slice(count)))
+            messages = messages.take(slice(count, None))
+
+    def _step(self, messages: Columns) -> None:
+        frames = self.intake.decode(messages)
+        if self.cursor.ahead:
+            frames = [frame for frame in frames if frame.source not in self.cursor.ahead]
+        self.is_whole = False
+        if new := {frame.source: frame.layout for frame in frames if frame.source not in self.detector}:
+            self._prepare_for(new)
+        early = partial(self._kafka.send_episodes, input_time=messages.sent_at)
         with metrics.STAGE_SECONDS.labels("detect").time():
-            output = self.detector.step(frames, self.clock, early=send)
-            send(output.episodes)
+            output = self.detector.step(frames, self._clock, early=early)
+            self._send(output, messages.sent_at)
         if output.refused:
-            for index, sources in enumerate(decoder.sources(messages.keys, messages.values)):
-                if refused := output.refused.keys() & sources:
-                    self._bury(messages, index, output.refused[min(refused)], "limit")
-        self.advance(messages.offsets[-1] + 1)
+            self.intake.refuse_sources(messages, output.refused)
+        self.cursor.advance(messages.offsets[-1] + 1)
+        self.is_whole = True
         self.count()
 
-    def _note_keyless(self, messages: Messages, rejects: list[Reject]) -> None:
-        partitions = self._tools.outbox.producer.partitions_for(self.partition.topic)
-        if len(partitions) == 1 or None not in messages.keys:
-            return
-        if count := messages.keys.count(None) - sum(messages.keys[index] is None for index, _ in rejects):
-            metrics.KEYLESS_MESSAGES.inc(count)
-            if not self.keyless:
-                log.warning(
-                    "%s[%d] has records without a key. Kafka spreads those over the partitions, and each "
-                    "sees a source with gaps: key every message by its source",
-                    *self.partition,
-                )
-            self.keyless = True
+    def _prepare_for(self, new_sources: dict[str, Layout]) -> None:
+        self._factory.warn_of_misfits(new_sources)
+        alone = (
+            self.partition.partition == 0 and self._kafka.producer.partition_count(self.partition.topic) == 1
+        )
+        if not (alone or self.intake.keyless or self.cursor.replaying):
+            adopted, output = adopt_moved_sources(
+                set(new_sources), self.partition, self.detector, self._clock, self._factory, self._kafka
+            )
+            if adopted:
+                self.save_and_send(adopted, output)
 
-    def _bury(self, messages: Messages, index: int, reason: str, kind: Literal["invalid", "limit"]) -> None:
-        offset, key, value = messages.offsets[index], messages.keys[index], messages.values[index]
-        original = None if value is None else bytes(value)
-        self._tools.dead_letters.send(self.partition, offset, key, original, reason, kind)
-
-    def _touch(self) -> None:
-        self._changed_at = self._changed_at or time.monotonic()
-
-    def _save_some(self, sources: list[str]) -> list[StoredPart]:
-        """Takes the sources that it saves out of the list."""
-        snapshots: dict[str, bytes] = {}
-        size = 0
-        while sources and size < PART_BYTES:
-            some = self.detector.snapshot(sources[-_SOURCES_AT_ONCE:])
-            del sources[-_SOURCES_AT_ONCE:]
-            snapshots |= some
-            size += sum(map(len, some.values()))
-        return [self._write(Part(self.position, snapshots))] if snapshots else []
-
-    def _write(self, part: Part) -> StoredPart:
-        return self._tools.checkpoints.write_part(self.manifest, part)
-
-    def _patch(self, parts: list[StoredPart]) -> None:
-        # A commit confirms all earlier output, so the parts that held only unsent output can go.
-        if self._round:
-            self._round.parts += [part for part in parts if part.sources]
-        self._commit([part for part in self.manifest.parts if part.sources] + parts)
-        self._touch()
-
-    def _commit(self, parts: list[StoredPart]) -> None:
-        kept, manifest = {part.name for part in parts}, self.manifest
-        manifest.replaced += [key for part in manifest.parts if part.name not in kept for key in part.keys]
-        manifest.parts = parts
-        self._tools.checkpoints.commit(manifest)
+    def _send(self, output: Output, input_time: float | None = None) -> None:
+        self._kafka.send_episodes(output.episodes, input_time)
+        self._kafka.send_events(output.events)

@@ -1,43 +1,12 @@
-"""The reports that workers send each other, so that each one's console shows the whole fleet."""
+"""Each source's newest status, from the detectors' reports."""
 
 import time
 from collections.abc import Sequence
 
-from msgspec import Struct
+from stream_ad.records import SourceStatus
+from stream_ad.service.monitoring.reports import Report
 
-from stream_ad.packing import pack, unpack
-from stream_ad.records import DeskStatus, SourceStatus
-
-_KIND, _FORMAT = "fleet report", 1
-_SOURCES_A_REPORT = 1000
-EXPIRY_S = 60
-
-
-class Report(Struct, kw_only=True):
-    """One page of a partition's sources, or the desk's status."""
-
-    partition: int = 0
-    page: int = 0
-    pages: int = 1
-    sources: list[SourceStatus] = []
-    desk: DeskStatus | None = None
-
-
-def encode_sources(partition: int, statuses: Sequence[SourceStatus]) -> list[bytes]:
-    starts = range(0, len(statuses) or 1, _SOURCES_A_REPORT)
-    pages = [list(statuses[start : start + _SOURCES_A_REPORT]) for start in starts]
-    return [
-        pack(_KIND, _FORMAT, Report(partition=partition, page=page, pages=len(pages), sources=sources))
-        for page, sources in enumerate(pages)
-    ]
-
-
-def encode_desk(status: DeskStatus) -> bytes:
-    return pack(_KIND, _FORMAT, Report(desk=status))
-
-
-def decode_report(data: bytes) -> Report:
-    return unpack(_KIND, _FORMAT, data, Report)
+EXPIRY_S = 60  # well above the time between two reports on the largest partition
 
 
 class Fleet:

@@ -1,12 +1,14 @@
-"""The gauges of a partition and of the desk, which exist only on the worker that holds them."""
+"""The gauges of the pipeline. Those of a partition or the desk exist only on the worker that holds it."""
 
 import statistics
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from stream_ad.records import DeskStatus, Kind, SourceStatus
 from stream_ad.service.monitoring import metrics
+from stream_ad.service.monitoring.pipeline import Stage, StageStatus
 
 _OF_PARTITION = (
     metrics.LAG_RECORDS,
@@ -56,6 +58,15 @@ def show_desk(status: DeskStatus, unattended: Mapping[Kind, int], lag: int) -> N
     metrics.DESK_LAG.labels("active").set(lag)
     for kind in get_args(Kind):
         metrics.UNATTENDED_ALERTS.labels("active", kind).set(unattended.get(kind, 0))
+
+
+def show_pipeline(statuses: Sequence[StageStatus]) -> None:
+    now = time.time()
+    for stage in get_args(Stage):
+        own = [status for status in statuses if status.stage == stage]
+        metrics.UNOWNED.labels(stage).set(sum(status.state == "no-owner" for status in own))
+        metrics.BEHIND.labels(stage).set(sum(status.state == "behind" for status in own))
+        metrics.STALE_SECONDS.labels(stage).set(max((now - it.since for it in own if it.since), default=0))
 
 
 def drop_partition(partition: int) -> None:

@@ -3,11 +3,9 @@
 from itertools import product
 from typing import get_args
 
-from prometheus_client import Counter, Gauge, Histogram, Info, disable_created_metrics
+from prometheus_client import Counter, Gauge, Histogram, Info
 
 from stream_ad.records import Judgement, Kind, Priority
-
-disable_created_metrics()  # type: ignore[no-untyped-call]
 
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
 _PARTITION = ["partition"]
@@ -34,6 +32,7 @@ KEYLESS_MESSAGES = Counter(
     "stream_ad_keyless_messages", "Telemetry without a key on a topic of several partitions."
 )
 EPISODES = Counter("stream_ad_episodes", "Episode revisions sent to the desk.", ["priority"])
+EVENTS = Counter("stream_ad_events", "Events that the detectors found, routine ones too.")
 ITEMS = Counter("stream_ad_items", "Items that were new at their priority.", ["priority", "kind"])
 VERDICTS = Counter("stream_ad_verdicts", "Verdicts that the desk read.", ["verdict"])
 UNKNOWN_IDS = Counter("stream_ad_unknown_ids", "Verdicts and acts for an item that the desk does not know.")
@@ -81,6 +80,16 @@ UNATTENDED_ALERTS = Gauge(
     "stream_ad_unattended_alerts", "Open alerts that nobody has acknowledged or judged.", ["desk", "kind"]
 )
 DESK_LAG = Gauge("stream_ad_desk_lag_records", "Episodes, verdicts and acts not yet read.", ["desk"])
+
+# Every worker has these for the whole pipeline, from the others' heartbeats.
+UNOWNED = Gauge("stream_ad_unowned", "Partitions, or the desk, that no live worker has.", ["stage"])
+BEHIND = Gauge("stream_ad_behind", "Partitions, or the desk, that are over a minute behind.", ["stage"])
+STALE_SECONDS = Gauge(
+    "stream_ad_stale_seconds", "For how long the worst of those has given no results.", ["stage"]
+)
+DIFFERING_SETTINGS = Gauge("stream_ad_differing_settings", "Settings in which the live workers differ.")
+TOPIC_FAULT = Gauge("stream_ad_topic_fault", "1 while a topic is missing or has a setting that loses data.")
+EVENT_LOG_MISSING = Gauge("stream_ad_event_log_missing", "1 while there is no topic to keep the events in.")
 
 DESK_ACTIVE = Gauge("stream_ad_desk_active", "1 on the worker that is the desk.")
 READY = Gauge("stream_ad_ready", "1 while /readyz answers 200.")

@@ -1,0 +1,112 @@
+"""Telemetry as columns of keys and values, with no object for a message. Importing this loads Numba."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_ad.compiled import compiled
+from stream_ad.records import Ints
+from stream_ad.service.kafka.batches import BYTES_AT_ONCE, MESSAGE_BYTES, Batch
+from stream_ad.service.kafka.compression import Unreadable
+from stream_ad.service.kafka.internals import RawBatch
+from stream_ad.service.kafka.types import Message
+
+_JOINED_BYTES = 2**16  # smaller batches are copied together, and larger ones read where they lie
+
+
+@dataclass(slots=True)
+class Columns:
+    """Consecutive messages of one partition."""
+
+    offsets: list[int]
+    keys: list[bytes | None]
+    values: list[memoryview | None]
+    sent_at: float  # Kafka's timestamp of the first batch, in Unix seconds
+
+    def take(self, part: slice) -> "Columns":
+        return Columns(self.offsets[part], self.keys[part], self.values[part], self.sent_at)
+
+
+def columns_in(batches: Iterable[Batch]) -> Iterator[Columns | Message]:
+    """The batches of one partition, a few megabytes at a time. A `Message` stands for an unreadable one."""
+    opened = _Opened()
+    for batch in batches:
+        try:
+            opened.add(batch.raw, batch.body())
+        except Unreadable as error:
+            yield from opened.take()
+            yield batch.unreadable(error)
+        if opened.size >= BYTES_AT_ONCE:
+            yield from opened.take()
+    yield from opened.take()
+
+
+class _Opened:
+    def __init__(self) -> None:
+        self.size = self._split_size = 0
+        self._columns = Columns([], [], [], 0.0)
+        self._batches: list[RawBatch] = []
+        self._bodies: list[bytes | memoryview] = []
+
+    def add(self, batch: RawBatch, body: bytes | memoryview) -> None:
+        if not self.size:
+            self._columns.sent_at = batch.max_timestamp / 1000
+        self._batches.append(batch)
+        self._bodies.append(body)
+        self.size += len(body) + MESSAGE_BYTES * batch.records_count
+        if self.size - self._split_size >= _JOINED_BYTES:
+            self._split()
+
+    def take(self) -> list[Columns]:
+        if self._batches:
+            self._split()
+        columns, self._columns = self._columns, Columns([], [], [], 0.0)
+        self.size = self._split_size = 0
+        return [columns] if columns.offsets else []
+
+    def _split(self) -> None:
+        batches, bodies, columns = self._batches, self._bodies, self._columns
+        self._batches, self._bodies, self._split_size = [], [], self.size
+        data = memoryview(bodies[0] if len(bodies) == 1 else b"".join(bodies)).toreadonly()
+        bases, counts = np.array([(batch.base_offset, batch.records_count) for batch in batches]).T.copy()
+        found = np.empty((5, counts.sum()), np.int64)
+        _locate(np.frombuffer(data, np.uint8), bases, counts, found)
+        offsets, *bounds = found[:, found[0] >= batches[0].wanted_offset].tolist()
+        keys, values = (zip(starts, ends, strict=True) for starts, ends in (bounds[:2], bounds[2:]))
+        columns.offsets += offsets
+        columns.keys += [data[start:end].tobytes() if start <= end else None for start, end in keys]
+        columns.values += [data[start:end] if start <= end else None for start, end in values]
+
+
+@compiled
+def _varint(data: NDArray[np.uint8], at: int) -> tuple[int, int]:
+    value = shift = 0
+    while data[at] & 0x80:
+        value |= int(data[at] & 0x7F) << shift
+        shift, at = shift + 7, at + 1
+    value |= int(data[at]) << shift
+    return (value >> 1) ^ -(value & 1), at + 1
+
+
+@compiled
+def _locate(data: NDArray[np.uint8], base_offsets: Ints, counts: Ints, found: Ints) -> None:
+    """Fill `found` (5, messages): offset, then where the key and the value start and end.
+
+    A null ends before it starts. The layout is that of "Record" in Kafka's message format. The broker
+    has checked it, and the CRC held.
+    """
+    at = message = 0
+    for batch in range(len(counts)):
+        for _ in range(counts[batch]):
+            length, at = _varint(data, at)
+            following = at + length
+            _, at = _varint(data, at + 1)  # past the attributes and the timestamp
+            delta, at = _varint(data, at)
+            found[0, message] = base_offsets[batch] + delta
+            for row in (1, 3):
+                length, at = _varint(data, at)
+                found[row, message], found[row + 1, message] = at, at + length
+                at += max(length, 0)
+            at, message = following, message + 1

@@ -1,0 +1,174 @@
+"""Every reach into kafka-python's internals, each with the fault that it mends or the time that it saves.
+
+They act on our own clients only. `tests/service/test_internals.py` has a test for each, and
+`pyproject.toml` pins the library's minor version.
+"""
+
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from kafka import KafkaConsumer, KafkaProducer, errors
+from kafka.consumer.fetcher import Fetcher
+from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
+from kafka.record.default_records import DefaultRecordBatch
+
+from stream_ad.errors import UserError
+from stream_ad.service.kafka.types import Patience, TopicPartition
+
+_PATIENCE_EVERY_S = 0.2
+_METADATA_RETRY_MS = 20  # every new client waits this out once, and a command opens several
+
+
+class Failure(NamedTuple):
+    """Why a connection to a broker ended."""
+
+    error: BaseException
+    after_greeting: bool  # the broker had told its versions, so only the sign-in was left
+
+
+class Network(KafkaNetClient):  # type: ignore[misc]
+    """Goes in as a client's `kafka_client`, and mends two faults.
+
+    The library does not pass two settings on to its metadata requests, so it would have the broker create
+    a deleted topic with default settings. And it only logs why it cannot connect, and raises a bare timeout.
+    """
+
+    def __init__(self, **config: Any) -> None:
+        selector = NetworkSelector(**config)
+        connections = _Connections(selector, **config)
+        connections.cluster.config |= {
+            "allow_auto_create_topics": False,
+            "retry_backoff_ms": _METADATA_RETRY_MS,
+        }
+        self.failures = connections.failures
+        super().__init__(selector, connections)
+
+
+class _Connections(KafkaConnectionManager):  # type: ignore[misc]
+    def __init__(self, *arguments: Any, **config: Any) -> None:
+        self.failures: list[Failure] = []
+        super().__init__(*arguments, **config)
+
+    def get_connection(self, *arguments: Any, **options: Any) -> Any:
+        connection = super().get_connection(*arguments, **options)
+        if not self.bootstrapped:
+            connection.init_future.add_errback(
+                lambda error: self.failures.append(Failure(error, connection.broker_version is not None))
+            )
+        return connection
+
+
+def commit_transaction(producer: KafkaProducer, timeout_s: float) -> None:
+    """The library's own method would wait for ever for a broker that is gone."""
+    outcome = producer._transaction_manager.begin_commit()
+    producer._sender.wakeup()
+    if not outcome.wait(timeout_s * 1000):
+        raise errors.KafkaTimeoutError("no answer to a commit")
+
+
+def abandon(producer: KafkaProducer) -> None:
+    """With messages pending, the library's `close` raises before it stops its thread."""
+    producer._sender.force_close()
+    producer._closed = True
+
+
+def join_whole(consumer: KafkaConsumer, patience: Patience) -> None:
+    """Has each poll wait for a join to end: the library drops the result of one that outlasts a poll."""
+
+    def join(timeout_ms: float | None = None) -> bool:
+        done, began = threading.Event(), time.monotonic()
+        joining = consumer._manager.call_soon(consumer._coordinator.ensure_active_group_async)
+        joining.add_both(lambda _: done.set())
+        while not done.wait(_PATIENCE_EVERY_S):
+            if not patience(time.monotonic() - began):
+                return False
+        if joining.failed():
+            raise joining.exception
+        return True
+
+    consumer._coordinator.ensure_active_group = join
+
+
+class Answer(NamedTuple):
+    """A broker's last word on a partition."""
+
+    at: float  # time.monotonic()
+    end: int  # the offset after its last committed message
+
+
+def fetch_whole_batches(consumer: KafkaConsumer) -> dict[TopicPartition, Answer]:
+    """From now on, each record of a poll has a whole `RawBatch` as its value.
+
+    The library would unpack a batch of any size, and its objects for one message cost more than scoring it.
+    It still checks CRCs, skips aborted transactions and tracks positions. A poll is also as empty when the
+    broker is gone as when nothing is new, so this returns the brokers' answers, and keeps them up to date.
+    """
+    answers: dict[TopicPartition, Answer] = {}
+    consumer._fetcher.__class__ = _BatchFetcher
+    consumer._fetcher.answers = answers
+    return answers
+
+
+class _StandIn(NamedTuple):
+    """The one record that the fetcher finds in a batch."""
+
+    value: "RawBatch"
+    offset: int
+    timestamp: int
+    timestamp_type: int = 0
+    key: None = None
+    headers: tuple[()] = ()
+    checksum: None = None
+    size_in_bytes: int = 1
+
+    def validate_crc(self) -> bool:
+        return True
+
+
+class RawBatch(DefaultRecordBatch):  # type: ignore[misc]
+    """A record batch where it lies in the fetch. A fetch may start before `wanted_offset`."""
+
+    def __init__(self, view: memoryview, wanted_offset: int) -> None:
+        super().__init__(view[: self.HEADER_STRUCT.size])  # which copies what it is given
+        self._buffer = self.view = view
+        self.wanted_offset = wanted_offset
+
+    def __iter__(self) -> Iterator[_StandIn]:
+        yield _StandIn(self, self.last_offset, self.max_timestamp)
+
+    def __len__(self) -> int:
+        return 1
+
+
+class _RawBatches:
+    def __init__(self, records: Any, topic: str, wanted_offset: int) -> None:
+        self._records, self._topic, self._wanted_offset = records, topic, wanted_offset
+
+    def next_batch(self) -> RawBatch | None:
+        if (view := self._records._next_slice) is None:
+            return None
+        if view[self._records.MAGIC_OFFSET] < 2:
+            raise UserError(f"{self._topic} has the message format of Kafka 0.10: copy it to a new topic")
+        self._records._cache_next()
+        return RawBatch(view, self._wanted_offset)
+
+
+class _BatchFetcher(Fetcher):  # type: ignore[misc]
+    answers: dict[TopicPartition, Answer]
+
+    class PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+        def _unpack_records(self, partition: Any, records: Any, *deserializers: Any) -> Any:
+            batches = _RawBatches(records, partition.topic, self.fetch_offset)
+            return super()._unpack_records(partition, batches, *deserializers)
+
+    def _handle_fetch_response(self, node: Any, offsets: Any, sent: float, response: Any) -> None:
+        for topic in response.responses:
+            for part in topic.partitions:
+                if not part.error_code:
+                    partition = TopicPartition(topic.topic, part.partition_index)
+                    self.answers[partition] = Answer(time.monotonic(), part.last_stable_offset)
+        super()._handle_fetch_response(node, offsets, sent, response)
