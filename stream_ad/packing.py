@@ -59,30 +59,6 @@ def _decode_array(_: type, parts: Any) -> Any:
 _encoder = msgspec.msgpack.Encoder(enc_hook=_encode_array)
 
 
-def pack(kind: str, version: int, state: object) -> bytes:
-    """Serialise Structs, dataclasses, containers and NumPy arrays."""
-    body = _encoder.encode(state)
-    return _encoder.encode(_Envelope(kind, version, crc32c.crc32c(body), memoryview(body)))
-
-
-def unpack(kind: str, version: int, data: bytes, shape: type[T]) -> T:
-    """The reverse of `pack`. Anything else, anything damaged and anything newer is refused."""
-    try:
-        envelope = msgspec.msgpack.decode(data, type=_Envelope)
-        if envelope.kind != kind:
-            raise UserError(f"this is a {envelope.kind}, not a {kind}")
-        if envelope.format > version:
-            raise UserError(
-                f"this {kind} has format {envelope.format} and this release reads up to {version}: "
-                "upgrade stream-ad"
-            )
-        if crc32c.crc32c(envelope.body) != envelope.checksum:
-            raise UserError(f"this {kind} is damaged (wrong checksum): restore it from a copy")
-        return msgspec.msgpack.decode(envelope.body, type=shape, dec_hook=_decode_array)
-    except msgspec.DecodeError as error:
-        raise UserError(f"this is not a stream-ad {kind}, or it is damaged ({error})") from error
-
-
 def stored_array(parts: Any) -> np.ndarray:
     """For a migration: the array that plain data holds. It may put arrays back as they are."""
     return parts if isinstance(parts, np.ndarray) else _decode_array(np.ndarray, parts)
@@ -135,7 +111,7 @@ class StoredFormat(Generic[T]):
 
 
 def copied(state: T) -> T:
-    """A deep copy of anything that `pack` takes."""
+    """A deep copy of anything that a `StoredFormat` takes."""
     return msgspec.msgpack.decode(_encoder.encode(state), type=type(state), dec_hook=_decode_array)
 
 
