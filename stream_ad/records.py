@@ -19,6 +19,8 @@ EventType = Literal["generation-loss", "load-loss", "line-trip", "fault", "islan
 State = Literal["open", "closed"]
 Judgement = Literal["anomaly", "normal", "unsure"]
 
+MAX_NOTE = 10_000  # characters, which fit a verdict's message in any script
+
 
 class Layout(NamedTuple):
     """The names of a source's numeric channels and of its text channels."""
@@ -83,6 +85,10 @@ class Measured(Struct, frozen=True):
     unit: str
     before: float | None  # None where a limit was passed from the first record
     extreme: float
+
+    def describe(self) -> str:
+        before = "reached" if self.before is None else f"from {self.before:.6g} to"
+        return f"{self.channel} {before} {self.extreme:.6g} {self.unit}".rstrip()
 
 
 class Event(Struct, frozen=True, kw_only=True, tag="event"):

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 
 from replay.demo.scenario import HISTORY_S, Scenario
+from stream_ad.console.backend import Backend
 from stream_ad.console.board import Board
 from stream_ad.console.server import serve
 from stream_ad.console.settings import HttpSettings
@@ -73,7 +74,7 @@ def play_here(seconds: float, http: HttpSettings, stop: threading.Event) -> None
             for name, counter in metrics.DETECTOR_COUNTS.items():
                 counter.inc(pipeline.detector.counts[name] - before[name])
 
-    with serve(http, board, submit, lambda: True, ready.is_set):
+    with serve(http, board, Backend(submit, lambda: True, ready.is_set)):
         log.info("learning five minutes of healthy grid")
         scenario = Scenario(round(time.time()))
         step(scenario.advance(HISTORY_S))
@@ -91,7 +92,7 @@ def play_through_kafka(
     board = _PrintingBoard()
     worker = Worker(kafka, board, DetectorSettings(), DeskSettings())
     scenario = Scenario(round(time.time()), suffix)
-    with serve(http, board, worker.submit, worker.healthy, worker.ready), ThreadPoolExecutor(1) as pool:
+    with serve(http, board, Backend.of(worker)), ThreadPoolExecutor(1) as pool:
         running = pool.submit(worker.run)
         running.add_done_callback(lambda _: stop.set())
         try:

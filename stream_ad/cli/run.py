@@ -36,6 +36,7 @@ def run(
     for number in (signal.SIGTERM, signal.SIGINT):  # nothing needs saving while the libraries load
         signal.signal(number, lambda *_: sys.exit(0))
 
+    from stream_ad.console.backend import Backend
     from stream_ad.console.board import Board
     from stream_ad.console.server import serve
     from stream_ad.model.bundle import load_bundle
@@ -46,5 +47,5 @@ def run(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: worker.stop.set())
     tune_worker()
-    with serve(http, board, worker.submit, worker.healthy, worker.ready):
+    with serve(http, board, Backend.of(worker)):
         worker.run()

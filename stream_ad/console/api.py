@@ -1,10 +1,12 @@
 """The routes: the page, the queue and the acts on it, metrics and health."""
 
 import logging
+import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from msgspec import DecodeError, Meta, Struct, json, structs
+from msgspec import DecodeError, Meta, Struct, convert, json, structs
 from prometheus_client import REGISTRY
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
@@ -15,15 +17,31 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response, Strea
 from starlette.routing import Route
 
 from stream_ad.console.access import check_access
+from stream_ad.console.backend import Backend
 from stream_ad.console.board import Board
 from stream_ad.console.page import render_page
 from stream_ad.errors import UserError
-from stream_ad.records import Accept, Acknowledge, Feedback, Item, Judgement, Shelve, Verdict
+from stream_ad.records import (
+    MAX_NOTE,
+    Accept,
+    Acknowledge,
+    Answer,
+    Feedback,
+    Item,
+    Judgement,
+    Shelve,
+    Verdict,
+)
+from stream_ad.service.client import Refused
+from stream_ad.service.events import EventQuery
+from stream_ad.service.kafka import Unreachable
 from stream_ad.settings import Span
+from stream_ad.triage import answers
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 64 * 1024
+MAX_EVENTS = 5_000  # in one answer, the newest; about 2 MB
 ITEMS_PER_WRITE = 50
 PRIVATE = {
     "Cache-Control": "no-store",
@@ -35,26 +53,48 @@ PRIVATE = {
 Handler = Callable[[Request], Awaitable[Response]]
 
 
+Name = Annotated[str, Meta(max_length=answers.MOST_NAME)]
+
+
 class Signed(Struct, kw_only=True):
-    by: Annotated[str, Meta(max_length=200)] | None = None
+    by: Name | None = None
+    act: Name = ""
 
 
-class VerdictBody(Signed):
+class AnswerBody(Signed, kw_only=True):
+    note: str | None = None
+    revision: Annotated[int, Meta(ge=0, lt=2**62)] | None = None
+    session: Name = ""
+
+    def fields(self, item: Item) -> dict[str, Any]:
+        if len(self.note or "") > MAX_NOTE:
+            raise HTTPException(400, f"the note is over {MAX_NOTE:,} characters: shorten it")
+        given = {"revision": self.revision, "act": self.act, "session": self.session}
+        return given | {"id": item.id, "by": self.by or "", "note": self.note or ""}
+
+
+class VerdictBody(AnswerBody, kw_only=True):
     verdict: Judgement | None
-    note: Annotated[str, Meta(max_length=10_000)] | None = None
     id: str | None = None
 
 
-class AcceptBody(Signed, forbid_unknown_fields=True):  # a misspelt "undo" must not accept
+class AcknowledgeBody(AnswerBody, kw_only=True):
     undo: bool = False
 
 
-class ShelveBody(Signed, rename={"span": "for"}):
+class AcceptBody(AcknowledgeBody, forbid_unknown_fields=True):
+    """A misspelt `undo` must not accept."""
+
+
+class ShelveBody(Signed, kw_only=True, rename={"span": "for"}):
     source: Annotated[str, Meta(min_length=1, max_length=1000)]
     span: Annotated[str, Meta(max_length=12)] | None
+    replaces: Name | None = None  # the `act` of the shelve that the sender knows of, or "" for none
 
 
 Body = TypeVar("Body", bound=Signed)
+Asked = TypeVar("Asked")
+Found = TypeVar("Found")
 
 
 def _json(content: object, status: int = 200) -> Response:
@@ -74,11 +114,28 @@ async def _read(request: Request, shape: type[Body]) -> Body:
         raise HTTPException(400, f"{error}{hint}") from error
 
 
+def _unix_time(request: Request, name: str, default: float) -> float:
+    try:
+        return convert(request.query_params.get(name, default), float, strict=False)
+    except DecodeError as error:
+        raise HTTPException(400, f"{name} is not a number of Unix seconds") from error
+
+
+async def _from_service(read: Callable[[Asked], Found] | None, asked: Asked) -> Found:
+    """For what must be read from Kafka, which takes a thread and may fail."""
+    if read is None:
+        raise HTTPException(404, "this console runs without Kafka, so it does not keep that")
+    try:
+        return await run_in_threadpool(read, asked)
+    except (UserError, Unreachable) as error:
+        raise HTTPException(503 if isinstance(error, Unreachable) else 404, str(error)) from error
+
+
 class QueueApi:
     """Reads come from the board. Acts go to `submit`, and show once the desk has answered."""
 
-    def __init__(self, board: Board, submit: Callable[[Feedback], None], ready: Callable[[], bool]) -> None:
-        self._board, self._submit, self._ready = board, submit, ready
+    def __init__(self, board: Board, backend: Backend) -> None:
+        self._board, self._backend = board, backend
 
     async def page(self, request: Request) -> Response:
         return HTMLResponse(render_page())
@@ -104,31 +161,36 @@ class QueueApi:
         except ValueError as error:
             raise HTTPException(400, "the cursor is not a whole number") from error
         changes = self._board.changes(query.get("board", ""), cursor)
-        return _json(structs.asdict(changes) | {"ready": self._ready()})
+        return _json(structs.asdict(changes) | self._backend.state())
 
     async def sources(self, request: Request) -> Response:
-        return _json(self._board.sources())
+        return _json(self._board.source_rows())
 
     async def scores(self, request: Request) -> Response:
         return _json(self._board.scores(request.query_params.getlist("source")))
+
+    async def events(self, request: Request) -> Response:
+        since, until = _unix_time(request, "since", -math.inf), _unix_time(request, "until", math.inf)
+        query = EventQuery(since, until, request.query_params.get("place", ""), MAX_EVENTS + 1)
+        events = await _from_service(self._backend.events, query)
+        return _json({"events": events[-MAX_EVENTS:], "more": len(events) > MAX_EVENTS})
 
     async def verdict(self, request: Request) -> Response:
         body, item = await _read(request, VerdictBody), self._subject(request)
         if body.id not in (None, item.id):
             raise HTTPException(400, "the body's id differs from the one in the path")
-        return await self._send(
-            Verdict(id=item.id, verdict=body.verdict, by=body.by or "", note=body.note or "")
-        )
+        return await self._answer(Verdict(verdict=body.verdict, **body.fields(item)), item)
 
     async def acknowledge(self, request: Request) -> Response:
-        body, item = await _read(request, Signed), self._subject(request)
-        return await self._send(Acknowledge(id=item.id, by=body.by or ""))
+        body, item = await _read(request, AcknowledgeBody), self._subject(request)
+        return await self._answer(Acknowledge(undo=body.undo, **body.fields(item)), item)
 
     async def accept(self, request: Request) -> Response:
         body, item = await _read(request, AcceptBody), self._subject(request)
-        return await self._send(
-            Accept(id=item.id, episodes=item.episodes, sources=item.sources, undo=body.undo, by=body.by or "")
-        )
+        if not body.undo and (refusal := answers.why_not_acceptable(item)):
+            raise HTTPException(409, refusal)
+        accept = Accept(episodes=item.episodes, sources=item.sources, undo=body.undo, **body.fields(item))
+        return await self._answer(accept, item)
 
     async def shelve(self, request: Request) -> Response:
         body = await _read(request, ShelveBody)
@@ -136,9 +198,26 @@ class QueueApi:
             span = Span() if body.span is None else Span.parse(body.span)
         except UserError as error:
             raise HTTPException(400, str(error)) from error
-        return await self._send(
-            Shelve(source=body.source, seconds=span.seconds, rows=span.rows, by=body.by or "")
+        standing = next((it for it in self._board.shelves() if it.source == body.source), None)
+        if standing and body.replaces not in (None, standing.act):
+            raise HTTPException(409, f"{standing.by or 'someone else'} has shelved {body.source} since")
+        shelve = Shelve(
+            source=body.source,
+            seconds=span.seconds,
+            rows=span.rows,
+            by=body.by or "",
+            time=time.time(),
+            act=body.act,
         )
+        response = await self._send(shelve)
+        self._board.expect_shelve(shelve)
+        return response
+
+    async def _answer(self, answer: Answer, item: Item) -> Response:
+        """The desk checks again, for answers that cross on their way."""
+        if conflict := answers.conflict(answer, item.history, item.worsened):
+            raise HTTPException(409, conflict)
+        return await self._send(answer)
 
     def _find(self, request: Request) -> bytes:
         item_id = request.path_params["id"]
@@ -151,10 +230,12 @@ class QueueApi:
 
     async def _send(self, feedback: Feedback) -> Response:
         try:
-            await run_in_threadpool(self._submit, feedback)
-        except Exception as error:  # whatever the cause, the analyst must hear that it was not recorded
+            await run_in_threadpool(self._backend.submit, feedback)
+        except Refused as error:
+            raise HTTPException(409, str(error)) from error
+        except Exception as error:  # whatever the cause, the analyst must hear that it may not be recorded
             log.warning("could not record %s: %r", type(feedback).__name__.lower(), error)
-            raise HTTPException(503, f"not recorded, try again: {error}") from error
+            raise HTTPException(503, f"not confirmed, try again: {error}") from error
         return _json(feedback)
 
 
@@ -178,13 +259,7 @@ async def _refusal(request: Request, error: Exception) -> Response:
     return response
 
 
-def build_app(
-    token: str,
-    board: Board,
-    submit: Callable[[Feedback], None],
-    healthy: Callable[[], bool],
-    ready: Callable[[], bool],
-) -> Starlette:
+def build_app(token: str, board: Board, backend: Backend) -> Starlette:
     def guarded(method: str, path: str, handler: Handler) -> Route:
         async def answer(request: Request) -> Response:
             check_access(request, token)
@@ -194,17 +269,18 @@ def build_app(
 
         return Route(path, answer, methods=[method])
 
-    api = QueueApi(board, submit, ready)
+    api = QueueApi(board, backend)
     routes = [
         Route("/metrics", _metrics),
-        _probe("/healthz", healthy, "stalled"),
-        _probe("/readyz", ready, "not ready"),
+        _probe("/healthz", backend.healthy, "stalled"),
+        _probe("/readyz", backend.ready, "not ready"),
         guarded("GET", "/", api.page),
         guarded("GET", "/api/queue", api.queue),
         guarded("GET", "/api/queue/{id}", api.item),
         guarded("GET", "/api/changes", api.changes),
         guarded("GET", "/api/sources", api.sources),
         guarded("GET", "/api/scores", api.scores),
+        guarded("GET", "/api/events", api.events),
         guarded("POST", "/api/queue/{id}/verdict", api.verdict),
         guarded("POST", "/api/queue/{id}/acknowledge", api.acknowledge),
         guarded("POST", "/api/queue/{id}/accept", api.accept),

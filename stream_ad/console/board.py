@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+import time
 from array import array
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -10,11 +11,12 @@ from typing import NamedTuple
 
 from msgspec import Raw, Struct, json, structs
 
-from stream_ad.records import DeskStatus, Item, ScoreTrace, SourceStatus
+from stream_ad.records import DeskStatus, Item, ScoreTrace, Shelve, SourceStatus
 
 MAX_ITEMS = 20_000
 MAX_BYTES = 256 * 2**20
 RECENT_SCORES = 300
+SHELVE_REPORTED_S = 2.0  # the desk reports once a second
 
 
 class Changes(Struct):
@@ -27,6 +29,8 @@ class Changes(Struct):
     desk: DeskStatus | None
     sources: int
     silent: int
+    troubled: int
+    shelves: list[Shelve]
 
 
 class _Entry(NamedTuple):
@@ -53,7 +57,9 @@ class Board:
         self._closed = 0
         self._desk: DeskStatus | None = None
         self._sources: dict[str, SourceStatus] = {}
-        self._silent = 0
+        self._silent = self._troubled = 0
+        self._updated: dict[str, float] = {}  # when each source's status last changed
+        self._expected: dict[str, Shelve] = {}  # sent from here, and perhaps not yet in the desk's status
         self._recent: dict[str, array[float]] = {}  # time, score, time, score, ...
 
     def put_items(self, items: Iterable[Item]) -> None:
@@ -71,7 +77,14 @@ class Board:
         """Replace the whole fleet, so that the sources of a revoked partition go."""
         sources = {status.source: status for status in statuses}
         with self._lock:
+            now, known = time.time(), self._sources
+            self._updated = {
+                name: self._updated[name] if known.get(name) == it else now for name, it in sources.items()
+            }
             self._sources = sources
+            self._troubled = sum(
+                bool(it.trouble) and it.state in ("learning", "scoring") for it in sources.values()
+            )
             self._silent = sum(status.state == "silent" for status in sources.values())
             self._recent = {name: self._recent.get(name) or array("d") for name in sources}
             for name, status in sources.items():
@@ -85,6 +98,18 @@ class Board:
 
     def put_desk(self, status: DeskStatus) -> None:
         self._desk = status
+
+    def expect_shelve(self, shelve: Shelve) -> None:
+        self._expected = self._recently_sent() | {shelve.source: shelve}
+
+    def shelves(self) -> list[Shelve]:
+        """Those that may still hold."""
+        shelves = {it.source: it for it in (self._desk.shelves if self._desk else [])} | self._recently_sent()
+        return [it for it in shelves.values() if it.seconds or it.rows]
+
+    def _recently_sent(self) -> dict[str, Shelve]:
+        since = time.time() - SHELVE_REPORTED_S
+        return {source: it for source, it in self._expected.items() if (it.time or 0) > since}
 
     def item_json(self, item_id: str) -> bytes | None:
         with self._lock:
@@ -109,10 +134,17 @@ class Board:
                 desk=self._desk,
                 sources=len(self._sources),
                 silent=self._silent,
+                troubled=self._troubled,
+                shelves=self.shelves(),
             )
 
     def sources(self) -> list[SourceStatus]:
         return list(self._sources.values())
+
+    def source_rows(self) -> list[dict[str, object]]:
+        with self._lock:
+            sources, updated = self._sources, self._updated
+        return [structs.asdict(status) | {"updated": updated[name]} for name, status in sources.items()]
 
     def scores(self, names: Iterable[str]) -> dict[str, ScoreTrace]:
         with self._lock:

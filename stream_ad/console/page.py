@@ -19,10 +19,12 @@ SCRIPTS = [
     "chart.js",
     "acts.js",
     "export.js",
+    "history.js",
     "item.js",
     "overview.js",
     "queue.js",
     "fleet.js",
+    "events.js",
     "app.js",
 ]
 

@@ -1,12 +1,12 @@
 """The console's views over a finished recording, as one file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from stream_ad.console.page import render_page
-from stream_ad.records import Item, ScoreTrace, SourceStatus
+from stream_ad.records import Event, Item, ScoreTrace, SourceStatus
 
 POINTS_PER_SOURCE = 4000
 POINTS_IN_ALL = 400_000
@@ -24,12 +24,19 @@ def _thinned(trace: ScoreTrace, points: int) -> ScoreTrace:
 
 
 def write_report(
-    path: Path, items: Iterable[Item], sources: list[SourceStatus], scores: dict[str, ScoreTrace]
+    path: Path,
+    items: Iterable[Item],
+    sources: list[SourceStatus],
+    scores: dict[str, ScoreTrace],
+    warnings: Sequence[str] = (),
+    events: Sequence[Event] = (),
 ) -> None:
     points = min(POINTS_PER_SOURCE, max(100, POINTS_IN_ALL // max(len(scores), 1)))
     recording = {
         "items": [item for item in items if item.merged_into is None],
         "sources": sources,
+        "warnings": list(warnings),
+        "events": list(events),
         "scores": [(name, _thinned(trace, points)) for name, trace in scores.items()],
     }
     path.write_text(render_page(recording), encoding="utf-8")

@@ -4,16 +4,16 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
 
 from stream_ad.console.api import build_app
+from stream_ad.console.backend import Backend
 from stream_ad.console.board import Board
 from stream_ad.console.settings import HttpSettings
 from stream_ad.errors import UserError
-from stream_ad.records import Feedback
 
 log = logging.getLogger(__name__)
 
@@ -32,20 +32,10 @@ def _listen(settings: HttpSettings) -> socket.socket:
 
 
 @contextmanager
-def serve(
-    settings: HttpSettings,
-    board: Board,
-    submit: Callable[[Feedback], None],
-    healthy: Callable[[], bool],
-    ready: Callable[[], bool],
-) -> Iterator[str]:
-    """Serve while the block runs, and yield the console's URL.
-
-    `submit` is called from a worker thread; it may block, and raises if the act was not recorded.
-    `healthy` and `ready` must not block.
-    """
+def serve(settings: HttpSettings, board: Board, backend: Backend) -> Iterator[str]:
+    """Serve while the block runs, and yield the console's URL."""
     config = uvicorn.Config(
-        build_app(settings.token, board, submit, healthy, ready),
+        build_app(settings.token, board, backend),
         log_config=None,
         access_log=False,
         lifespan="off",

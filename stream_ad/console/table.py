@@ -40,7 +40,7 @@ def _when(item: Item | Event) -> tuple[str, str]:
 def _first_of(names: list[str]) -> str:
     first = _harmless("".join(names[:1]))
     if len(first) > NAME_WIDTH:
-        first = first[: NAME_WIDTH - 3] + "..."
+        first = f"{first[: NAME_WIDTH // 2 - 3]}...{first[-NAME_WIDTH // 2 :]}"  # names differ at the end
     return first + (f" +{len(names) - 1}" if len(names) > 1 else "")
 
 
@@ -52,9 +52,8 @@ def _sentence(item: Item | Event) -> str:
     if item.location:
         more = f" +{len(item.location) - MOST_PLACES}" if len(item.location) > MOST_PLACES else ""
         facts.append(f"at {', '.join(item.location[:MOST_PLACES])}{more}")
-    if measured := item.measured:
-        before = "reached" if measured.before is None else f"from {measured.before:.6g} to"
-        facts.append(f"{measured.channel} {before} {measured.extreme:.6g} {measured.unit}".rstrip())
+    if item.measured:
+        facts.append(item.measured.describe())
     if item.damping is not None:
         facts.append(f"damping {item.damping:.1%}")
     told = "; ".join(filter(None, facts))

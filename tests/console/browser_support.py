@@ -1,3 +1,4 @@
+import csv
 import shutil
 
 import pytest
@@ -24,8 +25,7 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
-@pytest.fixture
-def page(browser):
+def _checked_page(browser):
     """A page that fails its test on a script error, a blocked resource or a request to another host."""
     context = browser.new_context(viewport={"width": 1440, "height": 900})
     page, faults = context.new_page(), []
@@ -36,3 +36,26 @@ def page(browser):
     yield page
     context.close()
     assert faults == []
+
+
+@pytest.fixture
+def page(browser):
+    yield from _checked_page(browser)
+
+
+@pytest.fixture
+def other_page(browser):
+    """A colleague's browser."""
+    yield from _checked_page(browser)
+
+
+def press(page, key, then):
+    page.keyboard.press(key)
+    expect(page.locator("#toast")).to_contain_text(then)
+
+
+def exported(page):
+    with page.expect_download() as download:
+        page.keyboard.press("e")
+    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))

@@ -1,6 +1,8 @@
 import math
 
-from stream_ad.records import Item, ScoreTrace, SourceStatus, Trace
+from msgspec.structs import replace
+
+from stream_ad.records import Event, Item, ScoreTrace, SourceStatus, Trace
 
 START = 1_790_000_000.0
 MARKUP = "</script><img src=x onerror=alert(1)><b>bus</b>"
@@ -43,3 +45,20 @@ def make_status(source="bus-7", **fields):
         "model": "m1",
     }
     return SourceStatus(source=source, **defaults | fields)
+
+
+def make_event(event_id, start=START, **fields):
+    defaults = {
+        "source": "bus-7",
+        "alert": False,
+        "channels": ["v"],
+        "severity": 0.4,
+        "summary": "A tap moved.",
+    }
+    return Event(id=event_id, start=start, end=start + 5, **defaults | fields)
+
+
+def unsigned(act):
+    """Without who sent it and when."""
+    blanks = {"by": "", "act": "", "session": "", "revision": None, "time": None}
+    return replace(act, **{name: blank for name, blank in blanks.items() if hasattr(act, name)})

@@ -1,11 +1,13 @@
 import pytest
 
+from stream_ad.console.backend import Backend
 from stream_ad.console.board import Board
 from stream_ad.console.server import serve
 from stream_ad.console.settings import HttpSettings
 from stream_ad.errors import UserError
 from stream_ad.records import Accept, Acknowledge, Shelve, Verdict
-from tests.console.support import make_item, make_status
+from stream_ad.service.client import Refused
+from tests.console.support import make_item, make_status, unsigned
 
 VERDICT = "/api/queue/a1/verdict"
 
@@ -34,14 +36,15 @@ def test_a_script_can_post_a_verdict_with_any_content_type(console):
 
 
 def test_acts_carry_what_the_detector_needs(console):
-    console.board.put_items([make_item()])
+    console.board.put_items([make_item(state="open")])
     console.http.post("/api/queue/a1/acknowledge", json={"by": "day shift"})
     console.http.post("/api/queue/a1/accept")
     console.http.post("/api/queue/a1/accept", json={"undo": True})
     console.http.post("/api/shelve", json={"source": "a/b", "for": "2h"})
     console.http.post("/api/shelve", json={"source": "a/b", "for": None})
-    assert console.sent == [
-        Acknowledge(id="a1", by="day shift"),
+    assert console.sent[0].by == "day shift"
+    assert list(map(unsigned, console.sent)) == [
+        Acknowledge(id="a1"),
         Accept(id="a1", episodes=["episode-a1"], sources=["bus-7"]),
         Accept(id="a1", episodes=["episode-a1"], sources=["bus-7"], undo=True),
         Shelve(source="a/b", seconds=7200),
@@ -61,6 +64,8 @@ def test_bad_posts_are_refused_with_the_reason(console):
         (VERDICT, b" " * 70_000, 413, "bytes"),
         ("/api/queue/nope/verdict", b'{"verdict": "normal"}', 404, "nope"),
         ("/api/queue/a1/accept", b'{"undone": true}', 400, "undone"),
+        ("/api/queue/a1/accept", b"{}", 409, "closed"),
+        (VERDICT, b'{"verdict": "normal", "note": "%s"}' % (b"x" * 10_001), 400, "shorten"),
         ("/api/shelve", b'{"source": "a", "for": "soon"}', 400, "not a span"),
     ]:
         response = console.http.post(path, content=body)
@@ -77,6 +82,22 @@ def test_a_verdict_that_was_not_recorded_is_not_confirmed(start_console):
     response = console.http.post(VERDICT, json={"verdict": "normal"})
     assert response.status_code == 503
     assert "no broker" in response.json()["error"]
+
+
+def test_what_the_desk_refuses_is_a_conflict(start_console):
+    def refuse(feedback):
+        raise Refused("the desk does not know it")
+
+    console = start_console(submit=refuse)
+    console.board.put_items([make_item()])
+    assert console.http.post(VERDICT, json={"verdict": "normal"}).status_code == 409
+
+
+def test_a_search_of_the_event_log_says_what_is_wrong(start_console):
+    assert start_console().http.get("/api/events").status_code == 404
+    http = start_console(events=lambda query: []).http
+    assert http.get("/api/events?since=12.5").json() == {"events": [], "more": False}
+    assert "Unix seconds" in http.get("/api/events?since=noon").json()["error"]
 
 
 def test_another_site_can_neither_post_nor_read(console):
@@ -100,7 +121,15 @@ def test_another_site_can_neither_post_nor_read(console):
 
 def test_the_token_guards_all_but_metrics_and_health(start_console):
     http = start_console(token="s3:cret\n").http
-    for path in ["/", "/api/queue", "/api/queue/a1", "/api/changes", "/api/sources", "/api/scores"]:
+    for path in [
+        "/",
+        "/api/queue",
+        "/api/queue/a1",
+        "/api/changes",
+        "/api/sources",
+        "/api/scores",
+        "/api/events",
+    ]:
         assert http.get(path).status_code == 401
     for path in [VERDICT, "/api/queue/a1/acknowledge", "/api/queue/a1/accept", "/api/shelve"]:
         assert http.post(path).status_code == 401
@@ -141,5 +170,8 @@ def test_a_malformed_address_is_explained(address):
 
 def test_a_port_in_use_is_one_line(console):
     taken = HttpSettings(console.url.removeprefix("http://"))
-    with pytest.raises(UserError, match=r"already in use.*--http"), serve(taken, Board(), print, bool, bool):
+    with (
+        pytest.raises(UserError, match=r"already in use.*--http"),
+        serve(taken, Board(), Backend(print, bool, bool)),
+    ):
         pass

@@ -1,21 +1,17 @@
-import csv
-
 import pytest
 from msgspec import structs
 from playwright.sync_api import expect
 
 from stream_ad.console.report import write_report
-from stream_ad.records import Accept, Acknowledge, DeskStatus, ScoreTrace, Shelve, Trace, Verdict
-from tests.console.support import MARKUP, START, make_item, make_status
-
-
-def press(page, key, then):
-    page.keyboard.press(key)
-    expect(page.locator("#toast")).to_contain_text(then)
+from stream_ad.records import Accept, Acknowledge, DeskStatus, Measured, ScoreTrace, Shelve, Trace, Verdict
+from tests.console.browser_support import exported, press
+from tests.console.support import MARKUP, START, make_event, make_item, make_status, unsigned
 
 
 def test_the_queue_is_worked_by_keyboard(page, console):
-    review = make_item("r1", START + 99, priority="review", similar=["a1"], reason="Unlike any seen.")
+    review = make_item(
+        "r1", START + 99, priority="review", state="open", similar=["a1"], reason="Unlike any seen."
+    )
     console.board.put_items([review, make_item()])
     page.goto(console.url)
     expect(page.locator("#item h1")).to_have_text("Frequency fell (a1).")  # alerts come first
@@ -37,19 +33,18 @@ def test_the_queue_is_worked_by_keyboard(page, console):
     page.keyboard.press("s")
     press(page, "Enter", "Shelved bus-7 for 1h")
     press(page, "z", "back in service")
-    normal = Verdict(id="r1", verdict="normal", by="day shift", note="an unusual run")
-    accept = Accept(id="r1", episodes=["episode-r1"], sources=["bus-7"], by="day shift")
-    assert console.sent == [
-        Acknowledge(id="a1", by="day shift"),
-        normal,
-        structs.replace(normal, verdict="anomaly"),
-        normal,
+    assert [unsigned(it) for it in console.sent] == [
+        Acknowledge(id="a1"),
+        Verdict(id="r1", verdict="normal", note="an unusual run"),
+        Verdict(id="r1", verdict="anomaly"),
+        Verdict(id="r1", verdict="normal"),
         Verdict(id="r1", verdict=None),
-        accept,
-        structs.replace(accept, undo=True),
-        Shelve(source="bus-7", seconds=3600, by="day shift"),
-        Shelve(source="bus-7", by="day shift"),
+        Accept(id="r1", episodes=["episode-r1"], sources=["bus-7"]),
+        Accept(id="r1", episodes=["episode-r1"], sources=["bus-7"], undo=True),
+        Shelve(source="bus-7", seconds=3600),
+        Shelve(source="bus-7"),
     ]
+    assert {(it.by, getattr(it, "revision", 1)) for it in console.sent} == {("day shift", 1)}
 
 
 def test_arrivals_keep_the_selection_and_the_note_being_typed(page, console):
@@ -69,6 +64,7 @@ def test_arrivals_keep_the_selection_and_the_note_being_typed(page, console):
     console.board.put_items([make_item(revision=3, merged_into="a2")])
     expect(page.locator("#item h1")).to_contain_text("a2")
     expect(page.locator("#items [role=option]")).to_have_count(1)
+    expect(page.locator("#note")).to_have_value("half a thou")
 
 
 def test_trouble_is_shown_not_hidden(page, start_console):
@@ -80,8 +76,8 @@ def test_trouble_is_shown_not_hidden(page, start_console):
     console.ready = False
     page.goto(console.url)
     expect(page.locator("#banner")).to_contain_text("not reading telemetry")
-    press(page, "a", "Not recorded")
-    expect(page.locator("#outcome")).to_have_text("No verdict yet")
+    press(page, "a", "Not confirmed")
+    expect(page.locator("#outcome")).to_have_text("No verdict yet · not confirmed")
     page.context.set_offline(True)
     expect(page.locator("#banner")).to_contain_text("may be out of date")
     console.ready = True
@@ -114,7 +110,7 @@ def test_the_page_works_behind_a_token(browser, start_console):
         page.goto(f"{console.url}/#queue/a1")
         page.click("#anomaly")
         expect(page.locator("#toast")).to_contain_text("Marked")
-    assert console.sent == [Verdict(id="a1", verdict="anomaly")]
+    assert list(map(unsigned, console.sent)) == [Verdict(id="a1", verdict="anomaly")]
 
 
 def test_a_page_of_another_site_cannot_post(page, console, start_console):
@@ -138,8 +134,8 @@ def test_the_live_fleet_puts_trouble_first(page, console):
 
 @pytest.fixture
 def open_report(page, tmp_path):
-    def show(items, sources=(), scores=None):
-        write_report(tmp_path / "report.html", items, list(sources), scores or {})
+    def show(items, sources=(), scores=None, **more):
+        write_report(tmp_path / "report.html", items, list(sources), scores or {}, **more)
         page.goto((tmp_path / "report.html").as_uri())
 
     return show
@@ -152,10 +148,7 @@ def test_names_and_notes_stay_text_in_the_report_and_its_export(page, open_repor
     open_report([item, make_item("gone", merged_into="a1")], [make_status(name)], scores)
     expect(page.locator("#item h1")).to_have_text(name)
     expect(page.locator("#anomaly")).to_be_hidden()
-    with page.expect_download() as download:
-        page.keyboard.press("e")
-    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
-        (row,) = csv.DictReader(file)
+    (row,) = exported(page)
     assert (row["summary"], row["channels"], row["start"]) == (name, "'=1+1", "-5")
     assert row["note"] == "' @SUM(1);'-2 \"é\""
     page.click("#item .chips a")
@@ -201,3 +194,45 @@ def test_the_overview_picks_items_and_charts_zoom_together(page, open_report):
     score.dblclick(position={"x": 2, "y": 20})
     score.hover(position={"x": 1, "y": 20})
     expect(legend).to_contain_text("-5 s")
+
+
+def test_a_report_in_which_nothing_was_scored_says_so_with_its_warnings(page, open_report):
+    open_report([], [make_status(state="learning", score=None)], warnings=[f"{MARKUP} is too short"])
+    expect(page.locator("#warnings li")).to_have_text(["Nothing was scored.", f"{MARKUP} is too short"])
+    page.keyboard.press("q")
+    expect(page.locator("#items > div")).to_have_attribute("data-empty", "Nothing was scored.")
+
+
+def test_a_report_shows_the_diagnosis_and_the_event_log(page, open_report):
+    measured = Measured("freq", "Hz", 60.0, 59.94)
+    item = make_item(event="generation-loss", location=["p21", "p22"], measured=measured, damping=0.052)
+    open_report([item], [make_status()], events=[make_event("e1"), make_event("e2", START + 900)])
+    for text in ("Generation loss", "Most likely atp21", "60 → 59.94 Hz", "5.2%", "2. p22", "freq Hz"):
+        expect(page.locator("#item")).to_contain_text(text)
+    (row,) = exported(page)
+    assert (row["event"], row["location"], row["measured_extreme"]) == (
+        "generation-loss",
+        "p21 | p22",
+        "59.94",
+    )
+    page.keyboard.press("l")
+    expect(page.locator("#events-shown")).to_have_text("2 events")
+
+
+def test_the_event_log_is_searched_by_place_and_time(page, start_console):
+    log = [
+        make_event("e1", location=[MARKUP]),
+        make_event("e2", START + 7200),
+        make_event("e3", START - 7200),
+    ]
+    console = start_console(events=lambda query: list(filter(query.matches, log)))
+    console.board.put_items([make_item()])
+    page.goto(f"{console.url}/#events")
+    page.fill("[name=since]", "2026-09-21T14:00")
+    expect(page.locator("#events-shown")).to_contain_text("2 events")
+    page.fill("[name=place]", "<B>BUS")
+    expect(page.locator("#events-shown")).to_contain_text("1 event,")
+    page.keyboard.press("Enter")
+    assert [row["id"] for row in exported(page)] == ["e1"] and page.url.endswith("#events/e1")
+    page.click("#event .related")
+    expect(page.locator("#item code")).to_have_text("a1")

@@ -44,7 +44,7 @@ def test_an_alert_reaches_the_browser_and_its_verdict_reaches_the_topic(page, wo
     page.goto(worker.url)
     expect(page.locator("#connection")).to_have_text("Live")
     publish_trip(worker, "bus-7", 1_790_000_000)
-    row = page.locator("#items [role=option]", has_text=re.compile("alertDisturbancebus-7"))
+    row = page.locator("#items [role=option]", has_text=re.compile("alert(?!Data quality).*bus-7"))
     row.click(timeout=120_000)
     expect(page.locator("#item canvas").nth(1)).to_be_visible()
     item_id = page.inner_text("#item code")

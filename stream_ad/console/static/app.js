@@ -1,22 +1,21 @@
 // The frame around the views: address, counters, theme, keys, and the poll that keeps them current.
 
 const POLL_MS = 1000;
-const views = { queue: new QueueView(), fleet: new FleetView() };
+const views = { queue: new QueueView(), fleet: new FleetView(), events: new EventsView() };
 let view = views.queue;
 let lastContact = null;
 
-function showAddress() {
+/** Every refresh calls this, so the address cannot name anything but what is on screen. */
+function showAddress(refreshed) {
+  if (refreshed !== view) return;
   const { selected } = view.list;
-  history.replaceState(
-    null,
-    "",
-    `#${view.name}${selected === null ? "" : `/${encodeURIComponent(selected)}`}`,
-  );
+  const address = `#${view.name}${selected === null ? "" : `/${encodeURIComponent(selected)}`}`;
+  if (address !== location.hash) history.replaceState(null, "", address);
 }
 
-function followAddress() {
-  const [, name, key] = location.hash.match(/^#(queue|fleet)(?:\/(.+))?$/) ?? [];
-  view = views[name ?? (live || store.items.size ? "queue" : "fleet")];
+function followAddress(address) {
+  const [, name, key] = new URL(address).hash.match(/^#(\w+)(?:\/(.+))?$/) ?? [];
+  view = Object.hasOwn(views, name) ? views[name] : views[live || store.items.size ? "queue" : "fleet"];
   for (const other of Object.values(views)) {
     byId(other.name).hidden = other !== view;
     byId(`${other.name}-tab`).ariaCurrent = other === view ? "page" : null;
@@ -43,20 +42,21 @@ function showCounters() {
     );
     return;
   }
-  const { desk, sources, silent } = store.summary;
+  const { desk, sources, silent, troubled } = store.summary;
   const unseen = count(needsAttention);
   document.title = `${unseen ? `(${unseen}) ` : ""}stream-ad`;
   fill(
     byId("counters"),
     counter("New alerts", unseen, "hot"),
     counter("Waiting", count(isWaiting)),
-    desk && [
+    desk && !staleStages("desk").length && [
       fact("Reviews left", `${desk.budget_left} of ${formatNumber(desk.budget_per_hour)}/h`),
       counter("Candidates", desk.pool),
       counter("Repeats demoted", desk.demoted),
     ],
     counter("Sources", sources),
     silent > 0 && counter("Silent", silent, "poor"),
+    troubled > 0 && counter("In trouble", troubled, "poor"),
   );
 }
 
@@ -70,12 +70,31 @@ function showTrouble(trouble, state) {
   });
 }
 
+function staleness() {
+  const since = (stages) => `${formatTime(Math.min(...stages.map((stage) => stage.since)))} UTC`;
+  const cause = (stages, name) =>
+    stages.some((stage) => stage.state === "no-owner") ? `No ${name} is running` : `The ${name} is behind`;
+  const [detectors, desks] = [staleStages("detector"), staleStages("desk")];
+  const partitions = store.summary.stages.length - 1;
+  const share = detectors.length < partitions ? ` for ${detectors.length} of ${partitions} partitions` : "";
+  return [
+    detectors.length &&
+      `${cause(detectors, "detector")}${share}: telemetry since ${since(detectors)} has not been scored.`,
+    desks.length && `${cause(desks, "desk")}: alerts and answers since ${since(desks)} are not on the queue.`,
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
 async function poll() {
   try {
     const { changed, alerts } = await syncItems();
     lastContact = Date.now() / 1000;
-    if (store.summary.ready) showTrouble("", "Live");
+    const stale = staleness();
+    if (store.summary.ready) showTrouble(stale, stale ? "Stale" : "Live");
     else showTrouble("The worker is not reading telemetry: it is starting, or waiting for Kafka.", "Waiting");
+    for (const name of store.summary.offers) byId(`${name}-tab`)?.removeAttribute("hidden");
+    settlePending();
     showCounters();
     if (alerts.length) fill(byId("announcer"), `New alert: ${alerts[0].summary}`);
     await view.sync(changed);
@@ -124,8 +143,9 @@ const KEYS = [
   { keys: ["s"], does: "Shelve a source", run: press("shelve", "shelve-source"), acts: true },
   { keys: ["q"], does: "Queue", run: press("queue-tab") },
   { keys: ["f"], does: "Fleet", run: press("fleet-tab") },
+  { keys: ["l"], does: "Event log", run: press("events-tab") },
   { keys: ["/"], does: "Search", run: () => view.search.select() },
-  { keys: ["e"], does: "Export the list as CSV", run: press("export") },
+  { keys: ["e"], does: "Export the list as CSV", run: press("export", "export-events") },
   { keys: ["t"], does: "Light or dark", run: press("theme") },
   { keys: ["?"], does: "These keys", run: press("help") },
 ].filter(({ acts }) => live || !acts);
@@ -162,6 +182,7 @@ byId("theme").onclick = () => {
 byId("author").value = preference("author");
 byId("author").oninput = (event) => preference("author", event.target.value);
 byId("undo").onclick = undo;
+byId("close-toast").onclick = () => (byId("toast").hidden = true);
 byId("help").onclick = () => ask(byId("help-dialog"));
 fill(
   byId("keys"),
@@ -173,8 +194,8 @@ fill(
   ),
 );
 addEventListener("keydown", onKey);
-addEventListener("hashchange", followAddress);
-followAddress();
+addEventListener("hashchange", (event) => followAddress(event.newURL)); // a refresh may have come between
+followAddress(location.href);
 if (live) {
   poll();
 } else {
@@ -183,5 +204,12 @@ if (live) {
     2,
   )}`;
   byId("connection").append(badge("unsure", "saved report"));
+  byId("events-tab").hidden = !recording.events.length;
+  const warnings = [!store.sources.some(wasScored) && "Nothing was scored.", ...recording.warnings].filter(Boolean);
+  byId("warnings").hidden = !warnings.length;
+  fill(
+    byId("warnings"),
+    warnings.map((warning) => element("li", warning)),
+  );
   showCounters();
 }

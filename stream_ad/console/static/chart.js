@@ -161,7 +161,7 @@ class Chart {
 }
 
 function traceChart(parent, trace, options) {
-  const unit = trace.unit && !trace.channel.endsWith(`[${trace.unit}]`) ? `${trace.unit} · ` : "";
+  const unit = trace.channel.endsWith(`[${trace.unit}]`) ? "" : `${trace.unit || "unit as in the input"} · `;
   return new Chart(parent, {
     title: [element("b", trace.channel), element("span.muted", ` ${unit}${trace.source}`)],
     lines: [

@@ -7,7 +7,7 @@ function element(tag, ...children) {
   const [name, ...classes] = tag.split(".");
   const node = document.createElement(name);
   node.classList.add(...classes);
-  node.append(...children.flat().filter(Boolean));
+  node.append(...children.flat(2).filter(Boolean));
   return node;
 }
 
@@ -27,6 +27,24 @@ const fact = (name, value, tag = "div") => element(tag, element("dt", name), ele
 
 const section = (title, ...children) => element("section", element("h3", title), ...children);
 
+/** A long name loses its middle, since names in a fleet often differ only at the end. */
+function longName(name, tag = "span") {
+  const characters = [...name];
+  const tail = characters.splice(-12).join("");
+  const parts = [element("span.clip", characters.join("")), element("span", tail)];
+  return withProperties(element(`${tag}.name`, parts), { title: name });
+}
+
+const chips = (names, chip = (name) => element("span", name)) =>
+  element("p.chips", names.slice(0, 40).map(chip), names.length > 40 && `+${names.length - 40}`);
+
+/** What the diagnosis of an item or an event adds to its sentence. */
+const diagnosis = ({ location = [], measured, damping }) => [
+  location.length > 0 && fact("Most likely at", location[0]),
+  measured && fact(measured.channel, formatMeasured(measured)),
+  damping != null && fact("Damping", `${decimal(100 * damping, 1)}%`),
+];
+
 const badge = (style, text = style) => element(`span.badge.${style}`, text);
 
 const priorityBadge = (item) => badge(item.priority + (needsAttention(item) ? ".urgent" : ""), item.priority);
@@ -45,13 +63,12 @@ function itemLink(item, source) {
 
 let toastTimer;
 
-/** A failure stays until the next message. */
 function toast(message, { failed = false, undoable = false } = {}) {
   const box = withProperties(byId("toast"), { hidden: false, className: failed ? "failed" : "" });
   box.firstChild.textContent = message;
   byId("undo").hidden = !undoable;
   clearTimeout(toastTimer);
-  if (!failed) toastTimer = setTimeout(() => (box.hidden = true), 6000);
+  toastTimer = setTimeout(() => (box.hidden = true), failed ? 20000 : 6000);
 }
 
 /** Resolves to whether the dialog was confirmed. */

@@ -1,6 +1,6 @@
-// The listed items as a file for a spreadsheet.
+// The listed items or events as a file for a spreadsheet.
 
-const CSV_COLUMNS = [
+const ITEM_COLUMNS = [
   "id",
   "priority",
   "kind",
@@ -19,10 +19,20 @@ const CSV_COLUMNS = [
   "acknowledged_by",
   "accepted",
   "model",
+  "event",
+  "location",
+  "measured_channel",
+  "measured_unit",
+  "measured_before",
+  "measured_extreme",
+  "damping",
+  "occurrences",
 ];
+const EVENT_COLUMNS = ["id", "source", "start", "end", "alert", "event", "location", "severity", "summary"];
+EVENT_COLUMNS.push(...ITEM_COLUMNS.filter((column) => column.startsWith("measured_")));
 
 function csvCell(item, column) {
-  const value = item[column] ?? "";
+  const value = item[column] ?? item.measured?.[column.replace("measured_", "")] ?? "";
   if (["start", "raised", "end"].includes(column) && isUnix(value)) return iso(value);
   if (typeof value === "number") return value;
   const text = Array.isArray(value) ? value.join(" | ") : String(value);
@@ -32,11 +42,14 @@ function csvCell(item, column) {
   return `"${inert.replaceAll('"', '""')}"`;
 }
 
-function exportCsv(items) {
-  const rows = [CSV_COLUMNS, ...items.map((item) => CSV_COLUMNS.map((column) => csvCell(item, column)))];
+function exportCsv(name, columns, items) {
+  const rows = [columns, ...items.map((item) => columns.map((column) => csvCell(item, column)))];
   // Excel takes a file for UTF-8 only if it starts with a byte-order mark.
-  const file = new Blob(["\ufeff", ...rows.map((row) => `${row.join(",")}\r\n`)], { type: "text/csv" });
+  saveFile(name, new Blob(["\ufeff", ...rows.map((row) => `${row.join(",")}\r\n`)], { type: "text/csv" }));
+}
+
+function saveFile(name, file) {
   const href = URL.createObjectURL(file);
-  withProperties(element("a"), { href, download: "stream-ad-queue.csv" }).click();
+  withProperties(element("a"), { href, download: `stream-ad-${name}.csv` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }

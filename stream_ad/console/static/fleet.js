@@ -1,9 +1,27 @@
 // The fleet: every source's state, with the scores and items of the selected one.
 
-const STATES = ["alerting", "silent", "learning", "shelved", "scoring"]; // in the order listed
+const STATES = ["alerting", "trouble", "silent", "stale", "learning", "shelved", "scoring"]; // in the order listed
+const STALE_S = 10; // a detector reports every second
+const USABLE = 0.5; // with less of its values, a source is in trouble whatever the cause
 const collator = new Intl.Collator("en", { numeric: true });
 
-const stateOf = (status) => (status.alerting && status.state === "scoring" ? "alerting" : status.state);
+const wasScored = (status) => status.score != null || store.scores.get(status.source)?.times.length > 0;
+
+function stateOf(status) {
+  if (staleStages("detector").length && store.summary.now - status.updated > STALE_S) return "stale";
+  if (["silent", "shelved"].includes(status.state)) return status.state;
+  if (status.trouble.length || (status.state === "scoring" && status.completeness < USABLE)) return "trouble";
+  return status.alerting && status.state === "scoring" ? "alerting" : status.state;
+}
+
+function stateDetail(status) {
+  const shelve = shelveOf(status.source);
+  if (stateOf(status) === "stale") return `no report since ${formatTime(status.updated)} UTC`;
+  if (shelve) return shelvedUntil(shelve);
+  if (stateOf(status) !== "trouble") return status.detail;
+  return status.trouble.length ? `data: ${status.trouble.join(", ")}` : "most values are unusable";
+}
+
 const formatRate = (status) => (status.rate_hz == null ? "–" : `${formatNumber(status.rate_hz)}/s`);
 const formatShare = (share) => `${Math.floor(share * 1000 + 1e-6) / 10}%`;
 const stateBadges = (status) => [
@@ -25,7 +43,7 @@ class FleetView {
     rowHeight: 34,
     key: (status) => status.source,
     render: (status) => this.row(status),
-    onSelect: () => this.select(),
+    onSelect: () => this.refresh(),
   });
   status = null;
   chart = null;
@@ -37,28 +55,22 @@ class FleetView {
       this.list.selected = null;
       this.refresh();
     };
-    byId("shelve-source").onclick = () =>
-      this.status.state === "shelved" ? unshelve(this.status.source) : shelve([this.status.source]);
-  }
-
-  select() {
-    this.refresh();
-    showAddress();
+    byId("shelve-source").onclick = () => toggleShelved([this.status.source]);
   }
 
   row(status) {
     const trace = store.scores.get(status.source);
-    const drawn = trace?.times.length > 1 && (!live || status.state === "scoring");
+    const drawn = trace?.times.length > 1 && (!live || ["scoring", "alerting"].includes(stateOf(status)));
     return element(
       "div.source",
-      element("b.clip", status.source),
+      longName(status.source, "b"),
       element("span.line", stateBadges(status)),
       element("span.number", formatRate(status)),
       element(`span.number${status.completeness < 0.95 ? ".poor" : ""}`, formatShare(status.completeness)),
       element("span.number", formatRatio(scoreRatio(status))),
       drawn
         ? sparkline(trace, [trace.times[0], trace.times.at(-1)])
-        : element("span.clip.muted", status.detail),
+        : element("span.clip.muted", stateDetail(status)),
     );
   }
 
@@ -66,10 +78,10 @@ class FleetView {
     const text = this.search.value.trim().toLowerCase();
     const rank = (status) => STATES.indexOf(stateOf(status));
     const entries = store.sources
-      .filter((status) => `${status.source}\n${stateOf(status)}`.toLowerCase().includes(text))
+      .filter((status) => [status.source, stateOf(status), ...status.trouble].join("\n").toLowerCase().includes(text))
       .sort((a, b) => rank(a) - rank(b) || collator.compare(a.source, b.source));
     this.list.selected ??= entries[0]?.source ?? null;
-    this.list.show(entries, text ? "No source matches." : "No source has sent a record to this worker.");
+    this.list.show(entries, text ? "No source matches." : "No detector reports a source.");
     const counts = STATES.map((state) => [
       store.sources.filter((status) => stateOf(status) === state).length,
       state,
@@ -82,6 +94,7 @@ class FleetView {
         .join(" · "),
     );
     this.showSource(store.sources.find((status) => status.source === this.list.selected));
+    showAddress(this);
   }
 
   showSource(status) {
@@ -102,10 +115,7 @@ class FleetView {
         items.slice(0, 50).map((item) => itemLink(item, status.source)),
       ),
     );
-    fill(
-      byId("shelve-source").firstElementChild,
-      status.state === "shelved" ? "Return to service" : "Shelve",
-    );
+    fill(byId("shelve-source").firstElementChild, shelveLabel([status.source]));
     if (trace?.times.length > 1) {
       this.chart ??= scoreChart(byId("source-chart"), { clock: inputClock(trace.times[0]), height: 240 });
       showScores(this.chart, trace, items);
@@ -114,7 +124,7 @@ class FleetView {
 
   head(status) {
     return [
-      element("div.line", stateBadges(status), element("span.muted", status.detail)),
+      element("div.line", stateBadges(status), element("span.muted", stateDetail(status))),
       element("h1", status.source),
       element(
         "dl.facts",

@@ -48,6 +48,15 @@ function gist({ summary }, source) {
   return summary.startsWith(`${source}: `) ? summary.slice(source.length + 2) : summary;
 }
 
+/** What the item or event is called: its type where the data tell it, else its kind. */
+const formatType = ({ event, kind = "event" }) =>
+  formatKind(event && !["oscillation", "tampering"].includes(kind) ? event : kind);
+
+function formatMeasured({ before, extreme, unit }) {
+  const from = before == null ? "" : `${formatNumber(before, 6)} → `;
+  return `${from}${formatNumber(extreme, 6)} ${unit}`.trim();
+}
+
 function formatNames(names, most) {
   return names.slice(0, most).join(", ") + (names.length > most ? ` +${names.length - most}` : "");
 }

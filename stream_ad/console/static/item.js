@@ -2,35 +2,41 @@
 
 const VERDICTS = ["anomaly", "normal", "unsure"];
 
+const hasLevel = ({ kind, causes, state }) =>
+  kind === "data-quality" ? causes.includes("layout") : state === "open";
+
 class ItemPane {
   item = null; // as the list knows it
   drawn = null; // the item whose traces were last asked for
   traces = "";
   charts = [];
-  drafts = new Map(); // notes typed but not sent, by item id
 
   constructor() {
     const note = byId("note");
-    for (const verdict of VERDICTS) byId(verdict).onclick = () => this.judge(verdict);
-    byId("acknowledge").onclick = () => acknowledge(this.item);
+    for (const verdict of VERDICTS) byId(verdict).onclick = () => judge(this.item, verdict);
+    byId("acknowledge").onclick = () => answer(this.item, "acknowledge", { undo: false });
     byId("accept").onclick = () => toggleAccepted(this.item);
-    byId("shelve").onclick = () => shelve(this.item.sources);
-    note.oninput = () => this.drafts.set(this.item.id, note.value);
-    note.onkeydown = (event) => {
-      if (event.key !== "Enter" || event.isComposing) return;
-      const { verdict } = verdictOf(this.item);
-      if (verdict) this.judge(verdict);
-      else toast("The note will go with your verdict: press a, n or u");
+    byId("shelve").onclick = () => toggleShelved(this.item.sources);
+    byId("item-context").onclick = ({ target }) => {
+      if (target.dataset.takesBack) takeBack(this.item, target.dataset.takesBack);
     };
-  }
-
-  async judge(verdict) {
-    const [item, note] = [this.item, byId("note").value];
-    if ((await judge(item, verdict, note)) && this.drafts.get(item.id) === note) this.drafts.delete(item.id);
+    note.oninput = () => drafts.set(this.item.id, note.value);
+    note.onkeydown = (event) => {
+      if (event.key !== "Enter" || event.isComposing || !note.value) return;
+      const { verdict, accepted, acknowledged_by } = asAnswered(this.item);
+      if (verdict || accepted || acknowledged_by != null) judge(this.item, verdict);
+      else toast("The note will go with your answer: press a, n, u or x");
+    };
   }
 
   show(item) {
     if (item?.id !== this.item?.id) {
+      const draft = this.item && item && currentItem(this.item.id) === item && drafts.get(this.item.id);
+      if (draft) {
+        // its item was absorbed
+        drafts.set(item.id, `${drafts.get(item.id)} ${draft}`.trim());
+        drafts.set(this.item.id, "");
+      }
       this.clearCharts();
       byId("item").firstElementChild.scrollTop = 0;
     }
@@ -49,12 +55,13 @@ class ItemPane {
   }
 
   head(item) {
+    const lasted = item.occurrences > 1 ? `${formatCount(item.occurrences, "time")} within` : "Lasted";
     return [
       element(
         "div.line",
         priorityBadge(item),
-        element("b", formatKind(item.kind)),
-        item.state === "open" && badge("open", "ongoing"),
+        element("b", formatType(item)),
+        item.state === "open" && badge("open", item.occurrences > 1 ? "recurring" : "ongoing"),
         item.accepted && badge("normal", "level accepted"),
         element("code.muted.end", item.id),
       ),
@@ -62,10 +69,13 @@ class ItemPane {
       element(
         "dl.facts",
         fact("Onset", formatTime(item.start, true)),
-        fact(item.state === "open" ? "So far" : "Lasted", formatSpan(item.start, item.end)),
+        item.state === "open" && item.occurrences === 1
+          ? fact("Last reported", `${formatSpan(item.start, item.end)} after`)
+          : fact(lasted, formatSpan(item.start, item.end)),
         item.priority === "alert" && fact("Raised after", formatSpan(item.start, item.raised)),
         item.kind !== "data-quality" && fact("Severity", `${formatRatio(item.severity)} limit`),
         item.frequency_hz != null && fact("Frequency", `${formatNumber(item.frequency_hz)} Hz`),
+        diagnosis(item),
         fact("Model", item.model),
       ),
     ];
@@ -73,41 +83,48 @@ class ItemPane {
 
   context(item) {
     const similar = item.similar.map((id) => store.items.get(id)).filter(Boolean);
-    const chips = (names, chip) =>
-      element("p.chips", names.slice(0, 40).map(chip), names.length > 40 && `+${names.length - 40}`);
     return [
       item.reason && section("Why it is here", element("p", item.reason)),
+      item.location.length > 1 &&
+        section(
+          "Places, the most likely origin first",
+          chips(item.location, (name, rank) => element("span", `${rank + 1}. ${name}`)),
+        ),
       section(
         "Sources and channels, most responsible first",
         chips(item.sources, (name) => link("fleet", name, "a", name)),
-        chips(item.channels, (name) => element("span", name)),
+        chips(item.channels),
       ),
-      (live || similar.length > 0) &&
+      similar.length > 0 &&
         section(
           "Similar items",
-          similar.length
-            ? similar.map((other) => itemLink(other, item.sources[0]))
-            : element("p.muted", "None with a verdict yet."),
+          similar.map((other) => itemLink(other, item.sources[0])),
         ),
+      historySection(item),
     ];
   }
 
   refreshActs(item) {
-    const { verdict, note, by, at: unanswered } = verdictOf(item);
+    const { verdict, verdict_by, acknowledged_by, accepted } = asAnswered(item);
     for (const name of VERDICTS) byId(name).ariaPressed = name === verdict;
-    const text = this.drafts.get(item.id) ?? note;
+    const text = drafts.get(item.id);
     if (byId("note").value !== text) byId("note").value = text;
     const signed = (act, name) => (name ? `${act} by ${name}` : act);
+    const shelve = item.sources.map(shelveOf).find(Boolean);
     const outcome = [
-      verdict ? signed(`Marked ${verdict}`, by) : "No verdict yet",
-      unanswered && "waiting for the desk",
+      verdict ? signed(`Marked ${verdict}`, verdict_by) : !accepted && "No verdict yet",
+      accepted && "level accepted",
+      acknowledged_by != null && signed("acknowledged", acknowledged_by),
+      ...new Set(pendingOn(item).map(({ confirmed }) => (confirmed ? "waiting for the desk" : "not confirmed"))),
       item.repeats && `${formatCount(item.repeats, "repeat")} demoted`,
-      item.acknowledged_by != null && signed("acknowledged", item.acknowledged_by),
+      shelve && `${shelve.source} is ${shelvedUntil(shelve)}`,
     ];
     fill(byId("outcome"), outcome.filter(Boolean).join(" · "));
-    byId("acknowledge").disabled = item.priority !== "alert" || item.acknowledged_by != null;
-    byId("accept").disabled = item.kind === "data-quality";
-    fill(byId("accept").firstElementChild, item.accepted ? "Restore baseline" : "Accept level");
+    byId("acknowledge").disabled = item.priority !== "alert" || acknowledged_by != null;
+    byId("accept").disabled = !accepted && !hasLevel(item);
+    byId("accept").title = byId("accept").disabled ? "There is no standing level to accept." : "";
+    fill(byId("accept").firstElementChild, accepted ? "Restore baseline" : "Accept level");
+    fill(byId("shelve").firstElementChild, shelveLabel(item.sources));
   }
 
   async loadCharts(item) {

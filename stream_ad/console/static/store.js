@@ -11,15 +11,25 @@ const store = {
 };
 
 const isOpenAlert = (item) => item.priority === "alert" && item.state === "open";
-const needsAttention = (item) => item.priority === "alert" && !item.verdict && item.acknowledged_by == null;
-const isWaiting = (item) => !item.verdict || isOpenAlert(item);
+const isSettled = (item) => Boolean(item.verdict) || item.accepted;
+const needsAttention = (item) => item.priority === "alert" && !isSettled(item) && item.acknowledged_by == null;
+const isWaiting = (item) => !isSettled(item) || isOpenAlert(item);
+const shelveOf = (source) => store.summary?.shelves.find((shelve) => shelve.source === source);
+const staleStages = (name) => store.summary?.stages.filter((it) => it.stage === name && it.state !== "live") ?? [];
 const standingItems = () => [...store.items.values()].filter((item) => !item.merged_into);
 const itemsOf = (source) => standingItems().filter((item) => item.sources.includes(source));
 const itemPath = (id) => `api/queue/${encodeURIComponent(id)}`;
 
-async function request(path, body) {
+/** The item of that id, or the one that absorbed it. */
+function currentItem(id) {
+  let item = store.items.get(id);
+  while (item?.merged_into) item = store.items.get(item.merged_into);
+  return item;
+}
+
+async function request(path, body, patience = body ? 60000 : 8000) {
   const response = await fetch(new URL(path, location.origin + location.pathname), {
-    signal: AbortSignal.timeout(body ? 60000 : 8000),
+    signal: AbortSignal.timeout(patience),
     ...(body && {
       method: "POST",
       headers: { "Content-Type": "application/json" },
@@ -28,7 +38,7 @@ async function request(path, body) {
   });
   if (response.ok) return response.json();
   const refusal = await response.json().catch(() => ({}));
-  throw new Error(refusal.error ?? `status ${response.status}`);
+  throw Object.assign(new Error(refusal.error ?? `status ${response.status}`), { status: response.status });
 }
 
 const wholeItem = async (id) => (live ? request(itemPath(id)) : store.items.get(id));
