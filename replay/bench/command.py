@@ -17,6 +17,7 @@ BENCHMARKS = {
     "discovery": "replay.bench.review.discovery:discovery",
     "triage": "replay.bench.review.triage:triage",
     "speed": "replay.bench.speed.command:speed",
+    "feeds": "replay.bench.speed.feeds:feeds",
     "chaos": "replay.bench.service.chaos:chaos",
     "soak": "replay.bench.service.soak:soak",
 }

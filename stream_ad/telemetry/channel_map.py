@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 Cells = dict[str, Any]  # fields of a Channel
 
+# In a source that was joined from several, this stands between a channel's own source and its name.
+ORIGIN_MARK = "::"
 MAX_MAP_BYTES = 64 << 20
 COLUMNS = (
     *("source", "channel", "role", "pmu", "phasor", "phase", "phase_set", "to", "unit"),
@@ -54,7 +56,7 @@ class Row(NamedTuple):
     id: int | None
 
 
-def _is_pattern(text: str) -> bool:
+def is_pattern(text: str) -> bool:
     return any(mark in text for mark in "*?[")
 
 
@@ -96,7 +98,7 @@ class ChannelMap:
         self._by_source: defaultdict[str, list[Row]] = defaultdict(list)
         for row in rows:
             self._by_source[row.source].append(row)
-        self._source_patterns = [it for it in self._by_source if _is_pattern(it)]
+        self._source_patterns = [it for it in self._by_source if is_pattern(it)]
         self.ids = {row.id: (row.source, row.channel) for row in rows if row.id is not None}
 
     def rows_of(self, source: str) -> list[Row]:
@@ -109,7 +111,7 @@ class ChannelMap:
         for row in self.rows_of(source):
             if row.channel in known:
                 yield row, [row.channel]
-            elif _is_pattern(pattern := row.channel or "*"):
+            elif is_pattern(pattern := row.channel or "*"):
                 yield row, [name for name in names if fnmatchcase(name, pattern)]
             else:
                 yield row, []

@@ -35,13 +35,17 @@ def has_odds_names(layout: Layout) -> bool:
     return len(channels) > 4 and set(channels) == {f"v{at + 1}" for at in range(len(channels))}
 
 
-def _is_kdd99(layout: Layout) -> bool:
-    return {"src_bytes", "dst_bytes", "srv_count"}.issubset(layout.channels)
+def has_known_row_names(layout: Layout) -> bool:
+    """Only KDD99's and ICS's names tell by themselves that the rows are no time series."""
+    return is_ics(layout) or {"src_bytes", "dst_bytes", "srv_count"}.issubset(layout.channels)
+
+
+def is_independent_rows(layout: Layout) -> bool:
+    return has_odds_names(layout) or has_known_row_names(layout)
 
 
 def holds_independent_rows(frame: Frame) -> bool:
-    """Whether the rows are no time series. Only KDD99's and ICS's names tell so by themselves."""
-    return frame.independent or is_ics(frame.layout) or _is_kdd99(frame.layout)
+    return frame.independent or has_known_row_names(frame.layout)
 
 
 def kdd99_names(names: list[str], first_row: list[str]) -> list[str] | None:

@@ -1,11 +1,16 @@
-"""Where a record's parts are, in JSON that another bridge wrote."""
+"""The format of telemetry messages, and where a record's parts are in them."""
 
 from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlsplit
 
+from stream_ad.errors import UserError
 from stream_ad.settings import setting
 
+MessageFormat = Literal["json", "influx", "avro", "arrow", "openpdc"]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class MessageSettings:
     source_field: str = setting(
         "source",
@@ -23,3 +28,16 @@ class MessageSettings:
     ignored_fields: tuple[str, ...] = setting(
         (), "A field that is not a channel. Repeatable.", flag="ignore-field", metavar="NAME"
     )
+    format: MessageFormat = setting("json", "Format of the telemetry messages.")
+    schema_registry: str | None = setting(
+        None, "Where Avro's schemas are; it may hold USER:PASSWORD@.", metavar="URL"
+    )
+
+    def __post_init__(self) -> None:
+        try:
+            parts = urlsplit(self.schema_registry or "")
+            is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_usable = False
+        if not is_usable and (self.schema_registry or self.format == "avro"):
+            raise UserError("Avro's schemas come from a registry: give --schema-registry http://HOST:PORT")

@@ -16,7 +16,9 @@ TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "excel", "ticks"]
 @dataclass(frozen=True)
 class ReadSettings:
     rate: float | None = setting(None, "Records a second, for a file with no clock.", metavar="HZ")
-    timezone: str = setting("UTC", "Zone of stamps that name none, such as Europe/Madrid.", metavar="ZONE")
+    timezone: str | None = setting(
+        None, "Zone of stamps that name none, such as Europe/Madrid. [default: UTC]", metavar="ZONE"
+    )
     time_column: str | None = setting(None, "Column that holds the time, or 'none'.", metavar="NAME")
     time_unit: TimeUnit | None = setting(None, "Unit of a time that is written as a number.")
     date_order: DateOrder | None = setting(None, "Order of day, month and year in dates like 01/02/24.")
@@ -40,7 +42,7 @@ class ReadSettings:
         if self.separator not in (None, "tab", "space") and len(str(self.separator).encode()) != 1:
             raise UserError(f"--separator {self.separator!r}: give one ASCII character, 'tab' or 'space'")
         try:
-            ZoneInfo(self.timezone)
+            ZoneInfo(self.timezone or "UTC")
         except (KeyError, ValueError, OSError):
             raise UserError(f"--timezone {self.timezone!r} is unknown: write it like Europe/Madrid") from None
         try:

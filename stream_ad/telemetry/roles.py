@@ -32,10 +32,11 @@ __all__ = [
     "Quantity",
     "Role",
     "channel_roles",
+    "completed",
     "describe",
+    "described_channels",
     "parse_override",
     "phasor_name",
-    "settled_channels",
 ]
 
 NOMINAL_HZ = (50.0, 60.0)
@@ -195,7 +196,7 @@ def _shared_within_pmus(channels: list[Channel]) -> list[Channel]:
     ]
 
 
-def settled_channels(
+def described_channels(
     source: str, names: Sequence[str], sample: Floats | None, said: Sequence[Cells], units: Mapping[str, str]
 ) -> list[Channel]:
     """`said` holds the fields that the user set for each channel, and `units` those that a file states."""
@@ -225,10 +226,14 @@ def settled_channels(
         for it, full, cells in zip(guessed, spelled, said, strict=True)
     ]
     channels = guessed if renamed == spelled else paired(channels, renamed, levels)
-    channels = [
+    return [
         _with_role(replace(it, **cells, name=name), cells)
         for it, name, cells in zip(channels, names, said, strict=True)
     ]
+
+
+def completed(channels: list[Channel], said: Sequence[Cells]) -> list[Channel]:
+    """What follows from the other channels of a PMU, which may have come from other sources."""
     channels = _shared_within_pmus(with_strays_paired(channels, ["phasor" in cells for cells in said]))
     return [
         replace(it, phase_set=it.quantity or "phasors") if it.phase and not it.phase_set else it
@@ -240,4 +245,5 @@ def channel_roles(
     names: Sequence[str], sample: Floats | None, overrides: Sequence[str] = ()
 ) -> list[Channel]:
     """Roles with no source's name and no map. `sample` holds the first records, (records, channels)."""
-    return settled_channels("", names, sample, [overrides_for(name, overrides) for name in names], {})
+    said = [overrides_for(name, overrides) for name in names]
+    return completed(described_channels("", names, sample, said, {}), said)

@@ -11,6 +11,7 @@ from hypothesis.extra.numpy import arrays
 from stream_ad.errors import UserError
 from stream_ad.records import Frame, Layout
 from stream_ad.telemetry.decoder import Decoder
+from stream_ad.telemetry.formats.shapes import QUOTED_NUMBER
 from stream_ad.telemetry.message_settings import MessageSettings
 from stream_ad.telemetry.messages import MAX_CHANNELS, MAX_MESSAGE_BYTES, encode_frame
 
@@ -38,7 +39,11 @@ def frames(draw):
     name = st.text(max_size=6).filter(lambda text: text.lower() not in RESERVED)
     names = draw(st.lists(name, min_size=1, max_size=6, unique=True))
     numeric, length = draw(st.integers(1, len(names))), draw(st.integers(1, 9))
-    texts = arrays(object, (length, len(names) - numeric), elements=st.text(max_size=2))
+    texts = arrays(
+        object,
+        (length, len(names) - numeric),
+        elements=st.text(max_size=2).filter(lambda it: not QUOTED_NUMBER.match(it)),
+    )
     return Frame(
         draw(st.text(min_size=1, max_size=5)),
         Layout(tuple(names[:numeric]), tuple(names[numeric:])),

@@ -12,9 +12,10 @@ from stream_ad.telemetry import opening
 from stream_ad.telemetry.datasets import KDD99_COLUMNS, holds_independent_rows
 from stream_ad.telemetry.decoder import Decoder
 from stream_ad.telemetry.files import read_files, source_names
+from stream_ad.telemetry.joining import files as joined_files
 from stream_ad.telemetry.messages import encode_frame
 from stream_ad.telemetry.read_settings import ReadSettings
-from stream_ad.telemetry.tables import delimited, long_form
+from stream_ad.telemetry.tables import delimited
 from tests.telemetry.reading import by_source, read, written
 
 KDD99_ROW = "0,tcp,http,SF,181,5450" + ",0" * 35
@@ -105,8 +106,8 @@ def test_a_bad_json_line_is_named(tmp_path):
 @pytest.mark.parametrize("order", ["time", "tag"])
 def test_the_long_form_in_any_order(tmp_path, table, monkeypatch, order):
     monkeypatch.setattr(delimited, "BLOCK_CHARS", 3000)
-    monkeypatch.setattr(long_form, "_PIECE_ROWS", 16)
-    monkeypatch.setattr(long_form, "_ROUND_PIECES", 2)
+    monkeypatch.setattr(joined_files, "_PIECE_ROWS", 16)
+    monkeypatch.setattr(joined_files, "_ROUND_PIECES", 2)
     rows = table.melt("time", var_name="tag").assign(Questionable=False)
     rows.sort_values("time" if order == "time" else "Questionable", kind="stable").to_csv(
         tmp_path / "pi.csv", index=False

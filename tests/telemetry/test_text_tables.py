@@ -101,11 +101,11 @@ def test_zip_of_one_file(tmp_path):
         (CLEAN.encode("utf-16"), "--encoding"),
         (CLEAN.replace("v_ang", "ang °").encode("cp1252"), "--encoding"),
         (gzip.compress(CLEAN.encode())[:-12], "damaged or cut short"),
-        (bytes(range(128)) * 4, "not a text table"),
+        (bytes(range(128)) * 4, "binary format"),
         ("x" * (5 << 20), "longer than 4 MiB"),
         (",".join(["1"] * 10_100), "the limit is 10,000"),
         (
-            "time,station,freq\n" + "".join(f"{n // 2},{'ab'[n % 2]},60\n" for n in range(8)),
+            "time,site,freq\n" + "".join(f"{n // 2},{'ab'[n % 2]},60\n" for n in range(8)),
             "--source-column",
         ),
     ],

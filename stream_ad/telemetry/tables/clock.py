@@ -1,9 +1,9 @@
 """A table's time columns as seconds."""
 
 import re
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,12 @@ import pyarrow.compute as pc
 from stream_ad.errors import UserError
 from stream_ad.records import Floats
 from stream_ad.telemetry.read_settings import DateOrder, ReadSettings, TimeUnit
-from stream_ad.telemetry.tables.cells import BadCell, column_kind, flags, integers, is_text
+from stream_ad.telemetry.tables.cells import BadCell, column_kind, flags, integers, is_text, texts
 from stream_ad.telemetry.tables.columns import Columns
+from stream_ad.telemetry.tables.local_time import LocalTime, Series
 from stream_ad.telemetry.tables.stamps import DAY_S, Stamps, date_order, dates_in, parse_stamps
 from stream_ad.telemetry.tables.table import Table
+from stream_ad.telemetry.times import TICKS_AT_EPOCH, TICKS_RANGE
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "h": 1 / 3600}
 _UNIT_NAMES: dict[TimeUnit, str] = {
@@ -28,10 +30,8 @@ _UNIT_NAMES: dict[TimeUnit, str] = {
 }
 _EPOCH_SIZES: dict[TimeUnit, float] = {"ns": 1e17, "us": 1e14, "ms": 1e11}
 _EXCEL_DAYS_AT_EPOCH = 25569
-_TICKS_AT_EPOCH = 621_355_968_000_000_000
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6}(\.\d+)?)?$"
 _ROUNDED_EPOCH = r"^\d[.,]?\d{0,5}E\+(09|1\d)$"
-_ZONE_STEP_S = 900
 
 
 def named_unit(name: str) -> TimeUnit | None:
@@ -42,7 +42,7 @@ def named_unit(name: str) -> TimeUnit | None:
 def _guessed_unit(values: Floats, name: str) -> TimeUnit:
     level = np.median(values)
     steps = np.diff(np.unique(values))
-    if 6.3e17 < level < 6.5e17:  # .NET, as openPDC writes it
+    if TICKS_RANGE[0] < level < TICKS_RANGE[1]:  # .NET, as openPDC writes it
         return "ticks"
     named = named_unit(name)
     epoch = next((unit for unit, least in _EPOCH_SIZES.items() if level >= least), None)
@@ -65,8 +65,11 @@ class Clock:
     def __init__(self, table: Table, found: Columns, settings: ReadSettings) -> None:
         columns, fraction = found.time, found.fraction
         self._table, self._columns, self._fraction, self._parts = table, columns, fraction, found.time_parts
-        self._zone = ZoneInfo(settings.timezone)
-        self._last, self._carried_s, self._is_repeated_hour = np.nan, 0.0, False
+        self._last, self._carried_s = np.nan, 0.0
+        self._local = LocalTime(settings.timezone)
+        self._series = [
+            at for at in (found.source, found.packed_tags, found.signal, *found.tags) if at is not None
+        ]
         self._order: DateOrder = "ymd"
         self.unit: TimeUnit | None = None
         cells = self._cells(table.sample)
@@ -89,7 +92,7 @@ class Clock:
             self.description = f"stamps like {''.join(example).strip()}"
             if re.match(r"stamps like \d\d?[-/.]\d\d?[-/.]", self.description):
                 self.description += f", read as {self._order}"
-            self.description += f", in {settings.timezone} unless they name a zone"
+            self.description += f", in {settings.timezone or 'UTC'} unless they name a zone"
         self._fraction_base = 1.0 if fraction is None else self._base_of(fraction)
 
     @staticmethod
@@ -160,52 +163,38 @@ class Clock:
         self._carried_s = carried[-1]
         return np.asarray(seconds + carried)
 
-    def _local_offsets(self, seconds: Floats) -> Floats:
-        """In the hour that comes twice, the later offset holds once the clock has gone back."""
-        quarters, places = np.unique(seconds // _ZONE_STEP_S, return_inverse=True)
-        moments = [
-            datetime(1970, 1, 1, tzinfo=self._zone) + timedelta(seconds=it * _ZONE_STEP_S) for it in quarters
-        ]
-        earlier, later = (
-            np.array(
-                [(moment.replace(fold=fold).utcoffset() or timedelta()).total_seconds() for moment in moments]
-            )[places]
-            for fold in (0, 1)
-        )
-        is_twice = earlier > later
-        rows = np.arange(1, len(seconds) + 1)
-        went_back = np.maximum.accumulate(
-            np.where(is_twice & (self._steps(seconds) <= -_ZONE_STEP_S), rows, 0)
-        )
-        left = np.maximum.accumulate(np.where(is_twice, 0, rows))
-        is_repeat = is_twice & ((went_back > left) | (self._is_repeated_hour & (left == 0)))
-        self._is_repeated_hour = bool(is_repeat[-1])
-        return np.where(is_repeat, later, earlier)
-
-    def _absolute(self, stamps: Stamps) -> Floats:
+    def _absolute(self, stamps: Stamps, series: Series) -> Floats:
         seconds, offsets = stamps.seconds.copy(), stamps.offsets_s.copy()
         known = np.isfinite(seconds)
         if stamps.period_s and known.any():
             seconds[known] = self._unwrapped(seconds[known], stamps.period_s)
-        elif (local := known & np.isnan(offsets)).any() and self._zone.key != "UTC":
-            offsets[local] = self._local_offsets(seconds[local])
+        elif (local := known & np.isnan(offsets)).any():
+            offsets[local] = self._local.offsets(seconds[local], lambda: compress(series(), local))
         return seconds - np.where(np.isfinite(offsets), offsets, 0) + stamps.fractions
 
-    def _from_numbers(self, values: Floats) -> Floats:
+    def _from_numbers(self, values: Floats, series: Series) -> Floats:
         if self.unit == "ticks":
-            return (values - _TICKS_AT_EPOCH) / 1e7
+            return (values - TICKS_AT_EPOCH) / 1e7
         if self.unit == "excel":  # a spreadsheet keeps milliseconds
             seconds, milliseconds = np.divmod(np.round((values - _EXCEL_DAYS_AT_EPOCH) * DAY_S * 1e3), 1e3)
-            return self._absolute(Stamps(seconds, milliseconds / 1e3, np.full(len(values), np.nan)))
+            return self._absolute(Stamps(seconds, milliseconds / 1e3, np.full(len(values), np.nan)), series)
         return values / _PER_SECOND[self.unit or "s"]
 
     def times(self, batch: pa.RecordBatch) -> Floats:
         """NaN where the cell has no digits, as in an empty row."""
         cells = self._cells(batch)
+
+        def series() -> Iterable[Hashable]:
+            return (
+                zip(*(texts(batch[at]) for at in self._series), strict=True)
+                if self._series
+                else [()] * len(batch)
+            )
+
         times = (
-            self._from_numbers(self._numbers(batch, self._columns[0]))
+            self._from_numbers(self._numbers(batch, self._columns[0]), series)
             if self.unit
-            else self._absolute(self._with_parts(self._stamps(cells), batch))
+            else self._absolute(self._with_parts(self._stamps(cells), batch), series)
         )
         if not self.unit and is_text(cells):
             for row in np.flatnonzero(np.isnan(times)):

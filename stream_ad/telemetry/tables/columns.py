@@ -8,6 +8,8 @@ import numpy as np
 
 from stream_ad.errors import UserError
 from stream_ad.records import Floats, Layout
+from stream_ad.telemetry.joining.measurements import SIGNAL, SIGNAL_WORDS, VALUE_WORDS, is_series_tag, plain
+from stream_ad.telemetry.joining.quality import is_quality_name
 from stream_ad.telemetry.messages import MAX_NAME_LENGTH
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.recording import unique_names
@@ -24,17 +26,11 @@ _TIME = (
 _MAYBE_TIME = r"t|ts|t[mun]?s|secs?|seconds|.*timestamp|.*time|time(?!code).*"
 _FRACTION = r"frac(sec|tion(ofsecond)?)?|[mun]s|[mun]secs?|(milli|micro|nano)(s|secs?|seconds?)"
 _LABEL = r"label|marker|anomaly|attflag|changepoint"
-_SIGNAL = (
-    r"(signal|tag|point|channel|measurement|variable|parameter|metric|historian|sensor)"
-    r"(name|id|tag|key)?|name"
-)
-_VALUE = r"value|val|reading|measurement"
+_TAG_NUMBER = r".*id(code)?|pmu|station|bus|terminal|device|unit|phase|line|feeder"
+_STATION = r"(tags)?(station|pmu)(name)?"
+_INFLUX_BOOKKEEPING = ("result", "table", "_start", "_stop")
 _LONGEST_NAME = MAX_NAME_LENGTH - 16  # leaves room for a unit and a number
 _UNIX_2000_S = 946_684_800
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\[(].*|[\W_]", "", name.lower())
 
 
 class Columns:
@@ -44,13 +40,20 @@ class Columns:
         self._table = table
         self.names = [name[:_LONGEST_NAME] or f"column{at + 1}" for at, name in enumerate(table.names)]
         self._kinds = [column_kind(column) for column in table.sample.columns]
-        self._free = {at: _key(name) for at, name in enumerate(table.names)}
+        self._free = {at: plain(name) for at, name in enumerate(table.names)}
         self.ignored: dict[str, str] = {}
         for pattern in settings.ignore_column:
             named = [
                 at for at in self._free if pattern == self.names[at] or fnmatchcase(self.names[at], pattern)
             ]
             self._ignore(named, "--ignore-column")
+        # `Bad` in a quality column is a word, and not a missing number.
+        for at in [at for at in self._free if is_quality_name(self.names[at]) and self._kinds[at] == "empty"]:
+            self._kinds[at] = "word"
+        is_flux = "_time" in self.names and bool({"_field", "_measurement", "result"} & set(self.names))
+        self._ignore(
+            [at for at in self._free if is_flux and self.names[at] in _INFLUX_BOOKKEEPING], "InfluxDB's own"
+        )
         self.source = self._take(settings.source_column, "--source-column", "(tags)?source", "(tags)?pmuid")
         chosen_label = self._take(settings.label_column, "--label-column")
         self.labels = ([] if chosen_label is None else [chosen_label]) + self._claim(self._named(_LABEL))
@@ -58,7 +61,7 @@ class Columns:
         self.marks = [
             at
             for at in self.labels
-            if at == chosen_label or (chosen_label is None and _key(self.names[at]) != "changepoint")
+            if at == chosen_label or (chosen_label is None and plain(self.names[at]) != "changepoint")
         ]
         self.time = self._time(settings)
         self.time_parts = self._time_parts()
@@ -66,10 +69,32 @@ class Columns:
         self.fraction = self._claim(fractions[:1])[0] if fractions else None
         self._ignore([at for at in self._free if self._kinds[at] == "stamp"], "a time that is not the clock")
         self._ignore([at for at in self._free if self._is_filler(at)], "no name and no measurement")
-        self.signal, self.value = self._long_form(settings)
         stats = [at for at in self._named("stat|statword|statusword") if self._is_stat(at)]
         self.stat = self._claim(stats)[0] if len(stats) == 1 else None
-        self.channels = [at for at in self._free if self._kinds[at] != "word"]
+        stations = [at for at in self._named(_STATION) if self._kinds[at] == "word" or is_flux]
+        if (
+            self.source is None
+            and self.time
+            and stations
+            and self.names[stations[0]] != settings.signal_column
+        ):
+            self.source = self._claim(stations[:1])[0]
+        # InfluxDB 1 writes a measurement's name, and then all its tags in one cell.
+        packed = [
+            at for at in self._named("tags") if self.names[:2] == ["name", "tags"] or self._holds_tags(at)
+        ]
+        self.packed_tags = self._claim(packed[:1])[0] if packed else None
+        self.tags: list[int] = self._claim(self._named("name") if packed else [])
+        self.signal, self.value = self._long_form(settings)
+        if is_flux:
+            self.tags += self._claim(
+                at
+                for at in list(self._free)
+                if self._kinds[at] == "word" and not is_quality_name(self.names[at])
+            )
+        self.channels = sorted(
+            (at for at in self._free if self._kinds[at] != "word"), key=lambda at: at != self.value
+        )
         self.text = [at for at in self._free if self._kinds[at] == "word"]
         if not self.channels:
             raise UserError(
@@ -77,8 +102,14 @@ class Columns:
             )
         spelled = unique_names(self._channel_names() + [self.names[at] for at in self.text])
         self.layout = Layout(tuple(spelled[: len(self.channels)]), tuple(spelled[len(self.channels) :]))
+        if self.signal is not None:
+            self.text.insert(0, self.signal)
+            self.layout = Layout(("value", *self.layout.channels[1:]), (SIGNAL, *self.layout.text_channels))
 
-    def _named(self, pattern: str) -> list[int]:
+    def _holds_tags(self, at: int) -> bool:
+        return all("=" in cell for cell in texts(self._table.sample[at][:20]))
+
+    def _named(self, pattern: str | re.Pattern[str]) -> list[int]:
         return [at for at, key in self._free.items() if re.fullmatch(pattern, key)]
 
     def _claim(self, columns: Iterable[int]) -> list[int]:
@@ -96,7 +127,7 @@ class Columns:
             found = [at for pattern in patterns for at in self._named(pattern)]
         else:
             found = [at for at in self._free if self.names[at] == chosen]
-            found += [at for at in self._free if _key(self.names[at]) == _key(chosen)]
+            found += [at for at in self._free if plain(self.names[at]) == plain(chosen)]
             if not found:
                 raise UserError(
                     f"{option}: no column is called {chosen!r}; choose from {', '.join(self.names[:12])}"
@@ -203,11 +234,23 @@ class Columns:
     def _long_form(self, settings: ReadSettings) -> tuple[int | None, int | None]:
         """The columns of a table that has one measurement a row: the signal's name and its value."""
         words = [at for at in self._free if self._kinds[at] == "word"]
-        signals = sorted(self._named(_SIGNAL), key=lambda at: at not in words)
-        if not signals and self._named(_VALUE) and len(self._free) == 2:
+        signals = sorted(
+            self._named(SIGNAL_WORDS),
+            key=lambda at: (at not in words, self._free[at] in ("name", "measurement")),
+        )
+        if not signals and self._named(VALUE_WORDS) and len(self._free) == 2:
             signals = [at for at in (*words, *self._named("id")) if self._splits_rows(at)]
-        values = [at for at in self._named(_VALUE) if at not in signals[:1]]
-        if not values and signals and self._free[signals[0]] != "name":
+        values = [
+            at
+            for at in self._named(VALUE_WORDS)
+            if at not in signals[:1] and (at not in words or at not in signals)
+        ]
+        if (
+            not values
+            and signals
+            and self.names[signals[0]] != "_measurement"
+            and self._free[signals[0]] != "name"
+        ):
             others = [at for at in self._free if at not in (*words, *signals)]
             values = [at for at in others if describe(self.names[at]).role not in ("status", "identifier")]
         is_asked = settings.signal_column or settings.value_column
@@ -217,9 +260,20 @@ class Columns:
         value = self._take(settings.value_column or self._first(values, "value"), "--value-column")
         if not self.time or value is None:
             raise UserError("a table of one measurement a row needs a time; name it with --time-column")
-        self._ignore(self._free, "not needed in the long form")
+        rest = [at for at in self._free if not is_quality_name(self.names[at])]
+        numbered = [at for at in self._named(_TAG_NUMBER) if self._repeats(at)]
+        self.tags += self._claim(
+            at
+            for at in rest
+            if (at in words or at in numbered) and is_series_tag(self.names[at]) and self._repeats(at)
+        )
+        self._ignore([at for at in rest if at in self._free], "not needed in the long form")
         self._free[value], self._kinds[value] = "value", "number"
         return signal, value
+
+    def _repeats(self, at: int) -> bool:
+        cells = texts(self._table.sample[at][:20_000]).tolist()
+        return len(set(cells)) <= max(2, len(cells) / 2)
 
     def _first(self, columns: list[int], otherwise: str) -> str:
         return self.names[columns[0]] if columns else otherwise
@@ -232,12 +286,14 @@ class Columns:
         pairs = set(zip(times, keys, strict=True))
         return 1 < len(set(keys)) <= len(keys) / 2 and len(pairs) == len(keys) >= 1.5 * len(set(times))
 
-    def unnamed_source(self) -> str | None:
-        """A column that seems to tell sources apart, in a table that is read as one."""
-        if self.source is not None or self.signal is not None:
-            return None
-        suspects = [*self.text, *self._named(".*id(code)?|pmu|station|bus|terminal")][:8]
-        return next((self.names[at] for at in suspects if self._splits_rows(at)), None)
+    def suspects(self) -> list[int]:
+        """Columns that could tell apart series which are being read as one."""
+        found = [*self.text, *(at for at in self._named(_TAG_NUMBER) if at in self.channels)]
+        return (
+            [at for at in found if not is_quality_name(self.names[at])][:8]
+            if self.time and self.signal is None
+            else []
+        )
 
     def _channel_names(self) -> list[str]:
         """Units do not travel with records, so a name takes its unit along where it would mislead without."""

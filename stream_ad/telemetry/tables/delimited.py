@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import IO
+from pathlib import Path
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.csv
@@ -14,7 +15,7 @@ import pyarrow.csv
 from stream_ad.errors import UserError
 from stream_ad.telemetry.datasets import kdd99_names
 from stream_ad.telemetry.messages import MAX_CHANNELS
-from stream_ad.telemetry.opening import BLOCK_CHARS, line_blocks, read_line
+from stream_ad.telemetry.opening import BLOCK_CHARS, line_blocks, open_text, read_line
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.tables.cells import kind_of
 from stream_ad.telemetry.tables.header import Row, first_data_row, names_and_units, width_of
@@ -207,8 +208,8 @@ def _head(text: IO[str], skipped: int) -> list[str]:
     return lines
 
 
-def open_delimited(name: str, open_text: Callable[[], IO[str]], settings: ReadSettings) -> Table:
-    with open_text() as text:
+def open_delimited(name: str, reopen: Callable[[], IO[str]], settings: ReadSettings) -> Table:
+    with reopen() as text:
         lines = _head(text, settings.skip_rows)
     dialect = _dialect(lines, settings)
     rows, starts = dialect.split([re.sub(r"^[#%] *(?=\w\w*[^/!?\w])|^```.*", "", line) for line in lines])
@@ -229,9 +230,15 @@ def open_delimited(name: str, open_text: Callable[[], IO[str]], settings: ReadSe
         for line, row in zip(lines, rows[:start], strict=False)
         if len(row) > 1 and any(map(str.isalpha, line))
     }
-    body = Body(name, open_text, settings.skip_rows + starts[start], dialect, len(names), decimal, header)
+    body = Body(name, reopen, settings.skip_rows + starts[start], dialect, len(names), decimal, header)
     form = f"text separated by {_SEPARATORS.get(dialect.separator, dialect.separator)}"
     form += ", decimal comma" * (decimal == ",") + f", data from line {body.first_line + 1}"
     if settings.label_column not in names:
         names = kdd99_names(names, rows[start]) or names
     return body.table(form, names, units)
+
+
+def open_spooled(name: str, spool: IO[Any], settings: ReadSettings) -> Table:
+    """A table in a temporary file of UTF-8, which lasts as long as the table."""
+    spool.flush()
+    return open_delimited(name, lambda: open_text(Path(spool.name), "utf-8"), settings)

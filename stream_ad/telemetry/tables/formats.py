@@ -1,13 +1,14 @@
 """ARFF, Parquet and workbooks as tables."""
 
-import csv
-import io
 import logging
 import re
+import subprocess
+import sys
+import tempfile
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,8 +16,9 @@ from stream_ad.errors import UserError
 from stream_ad.telemetry.datasets import kdd99_names
 from stream_ad.telemetry.opening import open_bytes, open_text, read_line
 from stream_ad.telemetry.read_settings import ReadSettings
+from stream_ad.telemetry.tables import workbook_text
 from stream_ad.telemetry.tables.cells import texts
-from stream_ad.telemetry.tables.delimited import Body, Dialect, open_delimited
+from stream_ad.telemetry.tables.delimited import Body, Dialect, open_spooled
 from stream_ad.telemetry.tables.table import Table, flattened
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,11 @@ log = logging.getLogger(__name__)
 _ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:'([^']*)'|"([^"]*)"|([^\s{]+))""", re.IGNORECASE)
 _BATCH_CELLS = 1 << 20
 _SAMPLE_ROWS = 5000
+_TEXT_WEIGHT = 16  # numbers that take the memory of a cell of text
+_MAX_TEXT_BYTES = 128 << 20
+_MAX_WORKBOOK_BYTES = 256 << 20
+# A full sheet takes about 15 times its file's size to read; one of zeros, several times that.
+_WORKBOOK_BASE_BYTES, _WORKBOOK_GROWTH = 512 << 20, 100
 
 
 def open_arff(path: Path, settings: ReadSettings) -> Table:
@@ -46,14 +53,37 @@ def open_arff(path: Path, settings: ReadSettings) -> Table:
     )
 
 
+def _parquet_columns(parquet: Any) -> tuple[list[str], list[str]]:
+    """The columns that are no lists, and those of them that are text. A few bytes can hold much of either."""
+    columns = {
+        at: it
+        for at in range(len(parquet.schema))
+        if not (it := parquet.schema.column(at)).max_repetition_level
+    }
+    words = {at: it.path for at, it in columns.items() if it.physical_type == "BYTE_ARRAY"}
+    for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
+        for at, name in words.items():
+            if group.column(at).total_uncompressed_size > _MAX_TEXT_BYTES + 64 * group.num_rows:
+                raise UserError(f"its column {name!r} holds more text than can be read; save it without")
+    return [it.path for it in columns.values()], list(words.values())
+
+
 def open_parquet(path: Path, settings: ReadSettings) -> Table:
     import pyarrow.parquet
 
     def batches(_: Collection[int] = ()) -> Iterator[pa.RecordBatch]:
         with open_bytes(path) as file:
-            parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
-            rows = max(256, _BATCH_CELLS // max(1, parquet.metadata.num_columns))
-            for batch in parquet.iter_batches(rows, use_threads=False):
+            described = pyarrow.parquet.ParquetFile(file)
+            names, words = _parquet_columns(described)
+            parquet = pyarrow.parquet.ParquetFile(
+                file,
+                metadata=described.metadata,
+                read_dictionary=words,
+                buffer_size=1 << 16,
+                pre_buffer=False,
+            )
+            rows = max(256, _BATCH_CELLS // max(1, len(names) + _TEXT_WEIGHT * len(words)))
+            for batch in parquet.iter_batches(rows, columns=names, use_threads=False):
                 yield flattened(batch)
 
     first = next(batches(), None)
@@ -62,36 +92,24 @@ def open_parquet(path: Path, settings: ReadSettings) -> Table:
     return Table("Parquet", first.schema.names, [""] * first.num_columns, first[:_SAMPLE_ROWS], batches)
 
 
-def _written(cell: object) -> object:
-    if isinstance(cell, timedelta):
-        return cell.total_seconds()
-    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
-
-
 def open_workbook(path: Path, settings: ReadSettings) -> Table:
     """A sheet has the titles, headers and totals of a text table, so it is read as one."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with open_bytes(path) as file, CalamineWorkbook.from_filelike(file) as book:
-            if settings.sheet not in (None, *book.sheet_names):
-                raise UserError(
-                    f"--sheet: none is called {settings.sheet!r}; choose from {', '.join(book.sheet_names)}"
-                )
-            names = [settings.sheet] if settings.sheet else book.sheet_names
-            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
-            sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
-            if len(book.sheet_names) > 1 and not settings.sheet:
-                log.info("%s: reading the largest sheet, %r; --sheet picks another", path, sheet.name)
-    except CalamineError as error:
+    with open_bytes(path) as file:
+        if len(book := file.read(_MAX_WORKBOOK_BYTES + 1)) > _MAX_WORKBOOK_BYTES:
+            raise UserError(f"a workbook may have {_MAX_WORKBOOK_BYTES >> 20} MiB; save the sheet as CSV")
+    text = tempfile.NamedTemporaryFile()  # noqa: SIM115
+    most_bytes = _WORKBOOK_BASE_BYTES + _WORKBOOK_GROWTH * len(book)
+    command = [sys.executable, "-P", workbook_text.__file__, str(most_bytes), settings.sheet or "", text.name]
+    done = subprocess.run(command, input=book, capture_output=True, check=False)
+    if done.returncode == workbook_text.REFUSED:
+        raise UserError(done.stdout.decode())
+    if done.returncode:
         raise UserError(
-            f"it cannot be read as a workbook ({error}); save it again, without a password"
-        ) from None
-    text = io.StringIO()
-    rows = sheet.iter_rows() if sheet.height else ()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_written, row) for row in rows)
-    data = text.getvalue().encode()
-    table = open_delimited(
-        str(path), lambda: io.TextIOWrapper(io.BytesIO(data), "utf-8"), replace(settings, separator="tab")
-    )
-    return replace(table, format=f"workbook, sheet {sheet.name!r}")
+            "it is damaged, or a sheet is too large for memory, as a stray cell far from the data makes it; "
+            "delete what lies outside the table, or save the sheet as CSV"
+        )
+    count, _, sheet = done.stdout.decode().partition(" ")
+    if count != "1":
+        log.info("%s: reading the largest sheet, %r; --sheet picks another", path, sheet)
+    table = open_spooled(str(path), text, replace(settings, separator="tab"))
+    return replace(table, format=f"workbook, sheet {sheet!r}")

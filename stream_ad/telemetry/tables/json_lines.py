@@ -1,6 +1,7 @@
 """JSON Lines, or one JSON array of records, as a table."""
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
@@ -102,6 +103,12 @@ def open_json(path: Path, settings: ReadSettings, is_array: bool) -> Table:
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             if name not in samples or not len(samples[name]):
                 samples[name] = pa.concat_arrays([column.drop_null()[:_SAMPLE_ROWS]])
+    if any(name.startswith("payload.") for name in samples) and all(
+        re.match(r"schema(\.|$)|payload\.", it) for it in samples
+    ):
+        samples = {
+            name: it for name, it in samples.items() if name.startswith("payload.")
+        }  # Connect's envelope
     if not samples:
         raise UserError("it has no records; check the export")
     names, rows = list(samples), max(map(len, samples.values()))
@@ -113,5 +120,7 @@ def open_json(path: Path, settings: ReadSettings, is_array: bool) -> Table:
             absent = pa.nulls(len(batch), pa.string())
             yield pa.RecordBatch.from_arrays([found.get(name, absent) for name in names], names)
 
+    is_envelope = all(name.startswith("payload.") for name in names)
+    shown = [name.removeprefix("payload." * is_envelope) for name in names]
     sample = pa.RecordBatch.from_arrays(padded, names)
-    return Table("JSON" if is_array else "JSON Lines", names, [""] * len(names), sample, batches)
+    return Table("JSON" if is_array else "JSON Lines", shown, [""] * len(names), sample, batches)

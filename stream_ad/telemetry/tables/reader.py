@@ -1,8 +1,9 @@
 """A table's rows as chunks."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -12,26 +13,39 @@ import pyarrow as pa
 from stream_ad.errors import UserError
 from stream_ad.records import Flags, Floats, Frame, Ints
 from stream_ad.telemetry.datasets import has_odds_names, is_anomalous, is_ics
+from stream_ad.telemetry.joining.files import joined_chunks, joined_if_in_blocks
+from stream_ad.telemetry.joining.joiner import Watch
+from stream_ad.telemetry.joining.measurements import SOURCE_TAGS, with_tags
+from stream_ad.telemetry.joining.quality import quality_columns, with_quality_applied
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.recording import Chunk, Reading, Recording, Texts
 from stream_ad.telemetry.spill import Spill
 from stream_ad.telemetry.tables.cells import BadCell, categories, flags, is_text, texts
 from stream_ad.telemetry.tables.clock import Clock
 from stream_ad.telemetry.tables.columns import Columns
-from stream_ad.telemetry.tables.long_form import widen
+from stream_ad.telemetry.tables.series import SeriesGuard
 from stream_ad.telemetry.tables.table import Table
 
 log = logging.getLogger(__name__)
 
+_FIRST_ROWS = 256  # a channel that is empty in these may have a block of rows to itself
 
-def _groups(column: pa.Array, rows: Ints) -> Iterator[tuple[str, Ints]]:
-    """Each distinct cell, with the places among `rows` that hold it."""
-    words, codes = categories(column)
-    distinct, merged = np.unique(np.array(words, dtype=object), return_inverse=True)
-    codes = merged[codes[rows]]
-    order = np.argsort(codes, kind="stable")
-    for places in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-        yield distinct[codes[places[0]]], places
+
+def _groups(columns: list[pa.Array], rows: Ints) -> Iterator[tuple[list[str], Ints]]:
+    """Each distinct row of cells, with the places among `rows` that hold it."""
+    keys, found = np.zeros(len(rows), np.int64), []
+    for words, codes in map(categories, columns):
+        distinct, merged = np.unique(np.array(words, dtype=object), return_inverse=True)
+        found.append((distinct, codes := merged[codes[rows]]))
+        keys = np.unique(keys * len(distinct) + codes, return_inverse=True)[1] if found[1:] else codes
+    order = np.argsort(keys, kind="stable")
+    for places in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+        yield [distinct[codes[places[0]]] for distinct, codes in found], places
+
+
+def _unpacked_tags(cell: str) -> dict[str, str]:
+    pairs = (pair.partition("=") for pair in re.split(r"(?<!\\),", cell) if pair)
+    return {key: re.sub(r"\\(.)", r"\1", value) for key, _, value in pairs}
 
 
 def _backwards(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
@@ -51,6 +65,8 @@ class TableReader:
         self._independent = not (self._clock or settings.rate) and has_odds_names(columns.layout)
         self._next_row = 0
         self._counts: Counter[str] = Counter()
+        self._good_codes: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        self._guard = SeriesGuard([columns.names[at] for at in columns.suspects()])
         self._warned: set[str] = set()
         # The ICS files number their scenarios, where a table of 0 and 1 means normal and attack.
         self._numbers_scenarios = is_ics(columns.layout) and any(
@@ -75,11 +91,6 @@ class TableReader:
             ignored_columns=columns.ignored,
             units={name: unit for name, unit in units if unit},
         )
-        if suspect := columns.unnamed_source():
-            raise UserError(
-                f"its times repeat for each value of {suspect!r}, as if it held several sources; "
-                f"give --source-column {suspect!r}, or --ignore-column {suspect!r} if it is one"
-            )
         if self._clock and self._rate_hz:
             self._warn_once("rate", "it has a clock, so --rate is not used; --time-column none overrules it")
         chunks = self._chunks()
@@ -87,11 +98,18 @@ class TableReader:
         steps = np.diff(first.frame.times)
         if columns.signal is not None:
             reading.format += f", long form with signals in {names[columns.signal]!r}"
-            chunks = widen(chunks)
+        is_tagged = bool(columns.tags) or columns.packed_tags is not None
+        if columns.signal is not None or is_tagged or (self._clock and Watch().sees_parts(first.frame)):
+            chunks = joined_chunks(chunks)
         elif (steps < 0).sum() > 1 + 10 * (steps > 0).sum():
             reading.clock += ", newest first"
             chunks = _backwards(chunks)
-        return Recording(reading, chunks, one_source=columns.source is None)
+        elif self._clock and np.isnan(first.frame.values[:_FIRST_ROWS]).all(axis=0).any():
+            chunks = joined_if_in_blocks(chunks)
+        reading.ignored_columns |= dict.fromkeys(
+            quality_columns(columns.layout) if self._clock else (), "quality, applied to its values"
+        )
+        return Recording(reading, chunks, one_source=columns.source is None and columns.packed_tags is None)
 
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -140,11 +158,23 @@ class TableReader:
             anomalous |= np.array([is_anomalous(word, self._numbers_scenarios) for word in words])[codes]
         return anomalous, texts(batch[self._columns.marks[0]])
 
+    def _refuse_second_header(self, batch: pa.RecordBatch, untimed: Flags, rows: Ints) -> None:
+        """A header like the first is passed over before this, so this one is of other columns."""
+        at = self._columns.time[-1]
+        is_header = (texts(batch[at]) == self._table.names[at]) & untimed & bool(self._table.names[at])
+        for row in np.flatnonzero(is_header):
+            cells = [texts(batch[it][row : row + 1])[0] for it in self._columns.channels]
+            if not all(
+                cell in self._table.names[it] for cell, it in zip(cells, self._columns.channels, strict=True)
+            ):
+                raise UserError(
+                    f"a table with other columns starts at data row {rows[row] + 1}; save each apart"
+                )
+
     def _chunk(self, batch: pa.RecordBatch) -> tuple[Chunk, Ints]:
         """The batch's records, and their places in it."""
         columns = self._columns
-        # The long form's signal rides along as a text channel.
-        text = [texts(batch[at]) for at in (columns.text if columns.signal is None else [columns.signal])]
+        text = [texts(batch[at]) for at in columns.text]
         stat = (
             None
             if columns.stat is None
@@ -165,6 +195,7 @@ class TableReader:
         rows = self._next_row + np.cumsum(~is_blank) - 1
         self._next_row = int(rows[-1]) + 1
         if (untimed := ~np.isfinite(frame.times) & ~is_blank).any():
+            self._refuse_second_header(batch, untimed, rows)
             self._warn_once(
                 "", f"left out rows that have no time, the first being data row {rows[untimed][0] + 1}"
             )
@@ -177,18 +208,38 @@ class TableReader:
         if not self._clock:
             chunk.frame.times = (self._counts[source] + np.arange(len(chunk))) / (self._rate_hz or 1.0)
         self._counts[source] += len(chunk)
+        if self._clock:
+            chunk.frame = with_quality_applied(chunk.frame, self._good_codes[source])
         return chunk
+
+    def _series(self, chunk: Chunk, batch: pa.RecordBatch, kept: Ints) -> Iterator[Chunk]:
+        """The chunk's rows by source, and by any tags."""
+        columns = self._columns
+        keys = [at for at in (columns.source, columns.packed_tags, *columns.tags) if at is not None]
+        suspects = [categories(batch[at]) for at in columns.suspects()]
+        groups: Iterable[tuple[list[str], Ints | slice]] = (
+            _groups([batch[at] for at in keys], kept) if keys else [([], slice(None))]
+        )
+        for cells, places in groups:
+            said: dict[int | None, str] = dict(zip(keys, cells, strict=True))
+            tags = {columns.names[at]: said[at] for at in columns.tags} | _unpacked_tags(
+                said.get(columns.packed_tags, "")
+            )
+            source = said.get(columns.source) or next((tags.pop(it) for it in SOURCE_TAGS if it in tags), "")
+            part = self._counted(chunk.take(places), source or self._source)
+            self._guard.check(
+                tuple(cells), part.frame.times, [(words, codes[kept[places]]) for words, codes in suspects]
+            )
+            part.frame = with_tags(part.frame, tags)
+            yield part
 
     def _chunks(self) -> Iterator[Chunk]:
         columns, sample = self._columns, self._table.sample
         numeric = [*columns.channels, *(columns.time if self._clock and self._clock.unit else ())]
         for batch in self._table.batches([at for at in numeric if self._is_plain(sample[at])]):
             chunk, kept = self._chunk(batch)
-            if len(chunk) and columns.source is None:
-                yield self._counted(chunk, self._source)
-            elif len(chunk):
-                for source, places in _groups(batch[columns.source], kept):
-                    yield self._counted(chunk.take(places), source or self._source)
+            if len(chunk):
+                yield from self._series(chunk, batch, kept)
         if not self._counts:
             raise UserError("no row has a time that can be read; give --time-column, or --time-column none")
 

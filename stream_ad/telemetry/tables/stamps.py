@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from stream_ad.records import Floats
 from stream_ad.telemetry.read_settings import DateOrder
 from stream_ad.telemetry.tables.cells import categories, floats, only_matching
+from stream_ad.telemetry.times import in_leap_second
 
 DAY_S = 86400
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -120,6 +121,10 @@ def parse_stamps(column: pa.Array, order: DateOrder) -> Stamps:
     hours, minutes, seconds = np.nan_to_num(
         [np.where(np.isnan(halves), hours, hours % 12 + halves), minutes, seconds]
     )
+    fractions, seconds = (
+        np.where(seconds == 60, in_leap_second(fractions), fractions),
+        seconds - (seconds == 60),
+    )
     whole = days * DAY_S + hours * 3600 + minutes * 60 + seconds
-    is_valid = ((hours <= 24) | (period > 0)) & (minutes < 60) & (seconds <= 60) & ~np.isinf(offsets)
+    is_valid = ((hours <= 24) | (period > 0)) & (minutes < 60) & (seconds < 60) & ~np.isinf(offsets)
     return Stamps(np.where(is_valid, whole, np.nan), fractions, offsets, period)

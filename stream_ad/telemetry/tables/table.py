@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_ad.records import Floats
+from stream_ad.telemetry.messages import MAX_TEXT_LENGTH
 from stream_ad.telemetry.tables.cells import numbers
 
 
@@ -41,7 +42,10 @@ def flattened(batch: pa.RecordBatch) -> pa.RecordBatch:
     for name, chunked in zip(table.column_names, table.columns, strict=True):
         column = chunked.chunk(0)
         if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
+            words = column.dictionary
+            if words.type in (pa.string(), pa.large_string(), pa.binary()):
+                words = pc.utf8_slice_codeunits(words.cast(pa.string()), 0, MAX_TEXT_LENGTH)
+            column = words.take(column.indices)
         if not pa.types.is_nested(column.type):
             is_value = pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)
             names.append(name)

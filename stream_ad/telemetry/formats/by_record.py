@@ -1,0 +1,112 @@
+"""What the formats that are read record by record have in common."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from stream_ad.records import Frame
+from stream_ad.telemetry.formats.records import Records
+from stream_ad.telemetry.formats.shapes import SERIES_MARK, as_frames
+from stream_ad.telemetry.message_settings import MessageSettings
+from stream_ad.telemetry.messages import MAX_MESSAGE_BYTES
+
+Value = bytes | memoryview | None
+# From a message straight to records of one shape. It raises ValueError for any other message.
+QuickWay = Callable[[Any], list[Any]]
+# Whether to take a record, given its message's key, its source, and whether it is a single measurement.
+Wanted = Callable[[bytes | None, str, bool], bool]
+
+_MAX_CACHED_KEYS = 50_000
+_RECENT_WAYS = 8
+
+
+class Reject(NamedTuple):
+    message: int  # its index among those given
+    reason: str
+
+
+def unusable(value: Value) -> str:
+    if value is None:
+        return "a tombstone, not a record"
+    too_long = len(value) > MAX_MESSAGE_BYTES
+    return f"the message has {len(value)} bytes and the limit is {MAX_MESSAGE_BYTES}" * too_long
+
+
+class ByRecord(ABC):
+    """What it remembers between polls only saves time."""
+
+    def __init__(self, settings: MessageSettings) -> None:
+        self._settings = settings
+        self._forget()
+
+    def _forget(self) -> None:
+        self._records = Records(self._settings)
+        self._by_key: dict[bytes | None, QuickWay] = {}  # the way that read a key's last message
+        self._recent: deque[QuickWay] = deque(maxlen=_RECENT_WAYS)  # for keys that say nothing
+
+    @abstractmethod
+    def _read(self, key: bytes | None, value: bytes) -> tuple[list[Any], str]:
+        """The general way: the message's good records, and what is wrong with it."""
+
+    def _learn(self, key: bytes | None, way: QuickWay, for_any_key: bool = True) -> None:
+        self._by_key[key] = way
+        if for_any_key and way not in self._recent:
+            self._recent.appendleft(way)
+
+    def _by_recent_ways(self, value: Value, tried: QuickWay | None) -> list[Any]:
+        for way in self._recent:
+            try:
+                if way is not tried:
+                    return way(value)
+            except ValueError:
+                continue
+        return []
+
+    def _messages(
+        self, keys: Sequence[bytes | None], values: Sequence[Value], rejects: list[Reject]
+    ) -> Iterator[list[Any]]:
+        if self._records.is_full or len(self._by_key) > _MAX_CACHED_KEYS:
+            self._forget()
+        by_key = self._by_key.get
+        for index, (key, value) in enumerate(zip(keys, values, strict=True)):
+            records = None
+            if value and len(value) <= MAX_MESSAGE_BYTES:
+                way = by_key(key)
+                try:
+                    records = way(value) if way else self._by_recent_ways(value, None)
+                except ValueError:
+                    records = self._by_recent_ways(value, way)
+                else:
+                    # A fleet's sources have a shape each or one in common; random keys are not worth keeping.
+                    if (
+                        not way
+                        and records
+                        and len(self._by_key) < _MAX_CACHED_KEYS
+                        and len(self._recent) == 1
+                    ):
+                        self._by_key[key] = self._recent[0]
+            if not records:
+                reason = unusable(value)
+                records, reason = ([], reason) if reason else self._read(key, bytes(value or b""))
+                if reason:
+                    rejects.append(Reject(index, reason))
+            yield records
+
+    def decode(
+        self, keys: Sequence[bytes | None], values: Sequence[Value], wanted: Wanted | None
+    ) -> tuple[list[Frame], list[Reject]]:
+        rejects: list[Reject] = []
+        messages = self._messages(keys, values, rejects)
+        if wanted:
+            messages = (
+                [it for it in records if wanted(key, it.source.partition(SERIES_MARK)[0], it.shape.is_long)]
+                for key, records in zip(keys, messages, strict=True)
+            )
+        return as_frames(messages), rejects
+
+    def sources(self, keys: Sequence[bytes | None], values: Sequence[Value]) -> list[set[str]]:
+        return [
+            {it.source.partition(SERIES_MARK)[0] for it in records}
+            for records in self._messages(keys, values, [])
+        ]

@@ -1,0 +1,158 @@
+"""The joining stage. Whole records pass through it untouched."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from stream_ad.packing import StoredFormat
+from stream_ad.records import Frame, Layout
+from stream_ad.telemetry.channel_map import ChannelMap
+from stream_ad.telemetry.datasets import holds_independent_rows
+from stream_ad.telemetry.joining.across import JointSources, as_part_of
+from stream_ad.telemetry.joining.assembly import Assembly
+from stream_ad.telemetry.joining.measurements import as_long, is_long, told_apart
+from stream_ad.telemetry.joining.quality import with_quality_applied
+from stream_ad.telemetry.messages import MAX_CHANNELS
+
+# A source that reports on change shows it within its first records. Later, holes are dropouts.
+_WATCHED_RECORDS = 256
+_SPARSE_SHARE = 0.6  # of the source's channels
+_SPARSE_CHANGES = 8  # of which channels report, with no fuller record between
+
+
+@dataclass
+class Watch:
+    """Looks at a source's records for signs that each is only a part of one."""
+
+    records: int = 0
+    known: set[str] = field(default_factory=set)
+    last: frozenset[str] = frozenset()  # the channels of the last record that had any
+    last_time: float = 0.0
+    layout: Layout | None = None
+    changes: int = 0
+
+    def sees_parts(self, frame: Frame) -> bool:
+        if self.records >= _WATCHED_RECORDS and frame.layout == self.layout:
+            self.last_time = frame.times[-1]
+            return False
+        if frame.layout != self.layout:
+            self.known.update(frame.layout.channels)
+        rows = np.arange(min(len(frame), max(1, _WATCHED_RECORDS - self.records)))
+        present = ~np.isnan(frame.values[rows])
+        if present.all():
+            rows = rows[:1]
+        else:
+            rows = rows[present.any(axis=1)]
+            rows = rows[np.diff(present[rows], axis=0, prepend=~present[rows[:1]]).any(axis=1)]
+        for row in rows:
+            names = frozenset(np.array(frame.layout.channels, dtype=object)[present[row]])
+            before = frame.times[row - 1] if row else self.last_time
+            if self.last and self.last.isdisjoint(names) and frame.times[row] <= before:
+                return True
+            is_sparse = len(names) <= _SPARSE_SHARE * len(self.known) and self.records < _WATCHED_RECORDS
+            self.changes, self.last = (self.changes + (names != self.last)) * is_sparse, names
+            if self.changes >= _SPARSE_CHANGES:
+                return True
+        self.records, self.layout, self.last_time = self.records + len(frame), frame.layout, frame.times[-1]
+        return False
+
+
+@dataclass
+class _Source:
+    """What must outlast a restart. It is empty for a source of whole records with no quality or tags."""
+
+    good_codes: dict[str, float] = field(default_factory=dict)
+    owners: dict[str, str] = field(default_factory=dict)  # the series that first sent each channel
+    assembly: Assembly | None = None
+
+
+_STORED = StoredFormat("joining state", _Source)
+
+
+def _apart(frame: Frame, owners: dict[str, str]) -> Frame:
+    """A second series that sends a channel of the same name gets names of its own."""
+    signals = frame.text[:, 0].tolist() if is_long(frame.layout) and frame.text is not None else None
+    names = frame.layout.channels if signals is None else signals
+    taken = [name for name in dict.fromkeys(names) if owners.get(name, frame.series) != frame.series]
+    if len(owners) < MAX_CHANNELS:
+        owners.update((name, frame.series) for name in names if name not in owners)
+    if not taken:
+        return frame
+    own = {name: told_apart(name, frame.series, [owners[name]]) for name in taken}
+    renamed = [own.get(name, name) for name in names]
+    if signals is None:
+        return replace(frame, layout=frame.layout._replace(channels=tuple(renamed)))
+    return replace(frame, text=np.array(renamed, dtype=object)[:, None])
+
+
+class Joiner:
+    """Applies quality flags, and joins by time what comes as single measurements or as parts of records."""
+
+    def __init__(self, channel_map: ChannelMap | None = None) -> None:
+        self._joint = JointSources(channel_map) if channel_map else None
+        self._sources: defaultdict[str, _Source] = defaultdict(_Source)
+        self._watches: defaultdict[str, Watch] = defaultdict(Watch)
+
+    def step(self, frames: Iterable[Frame]) -> list[Frame]:
+        whole: list[Frame] = []
+        parts: defaultdict[str, list[Frame]] = defaultdict(list)
+        for frame in frames:
+            name = (self._joint and self._joint.joint_name(frame.source)) or ""
+            source, is_joint, name = self._sources[name or frame.source], bool(name), name or frame.source
+            frame = with_quality_applied(frame, source.good_codes)
+            frame = as_part_of(frame, name) if is_joint else frame
+            if frame.series:
+                frame = _apart(frame, source.owners)
+            if source.assembly is None:
+                if not (is_joint or is_long(frame.layout)) and (
+                    not self._watches[name].sees_parts(frame) or holds_independent_rows(frame)
+                ):
+                    whole.append(frame)
+                    continue
+                # What showed the parts in this step is joined along with them.
+                source.assembly, parts[name] = Assembly(name), [it for it in whole if it.source == name]
+                whole = [it for it in whole if it.source != name] if parts[name] else whole
+                self._watches.pop(name, None)
+            parts[name].append(frame)
+        for name, its in parts.items():
+            if assembly := self._sources[name].assembly:
+                whole += assembly.add([as_long(it) for it in its])
+        return whole
+
+    def _assemblies(self, sources: Iterable[str]) -> list[Assembly]:
+        return [it for name in sources if name in self._sources and (it := self._sources[name].assembly)]
+
+    def waiting(self, source: str) -> bool:
+        """Whether measurements wait for the rest of their record."""
+        return any(len(it.waiting) for it in self._assemblies([source]))
+
+    def is_probing(self, source: str) -> bool:
+        return any(it.timing is None for it in self._assemblies([source]))
+
+    def flush(self, sources: Sequence[str] | None = None) -> list[Frame]:
+        """Give out what waits, as when the input has ended or paused."""
+        return [
+            it
+            for each in self._assemblies(self._sources if sources is None else sources)
+            for it in each.flush()
+        ]
+
+    def dropped(self, source: str) -> int:
+        """Measurements so far that came after their record had been given out."""
+        return sum(it.dropped for it in self._assemblies([source]))
+
+    def snapshot(self, source: str) -> bytes:
+        """Empty where there is nothing to keep."""
+        state = self._sources.get(source)
+        return _STORED.pack(state) if state and (state.good_codes or state.owners or state.assembly) else b""
+
+    def restore(self, source: str, snapshot: bytes) -> None:
+        self.forget(source)
+        if snapshot:
+            self._sources[source] = _STORED.unpack(snapshot)
+
+    def forget(self, source: str) -> None:
+        self._sources.pop(source, None)
+        self._watches.pop(source, None)
