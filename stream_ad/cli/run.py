@@ -10,6 +10,7 @@ from stream_ad.cli.options import model_option, settings_option
 from stream_ad.cli.process import tune_worker
 from stream_ad.console.settings import HttpSettings
 from stream_ad.detect.settings import DetectorSettings
+from stream_ad.service.notify.settings import NotifySettings
 from stream_ad.service.settings import KafkaSettings, WorkerSettings
 from stream_ad.telemetry.message_settings import MessageSettings
 from stream_ad.triage.settings import DeskSettings
@@ -22,6 +23,7 @@ from stream_ad.triage.settings import DeskSettings
 @settings_option("desk", DeskSettings)
 @settings_option("settings", WorkerSettings)
 @settings_option("http", HttpSettings)
+@settings_option("notify", NotifySettings)
 @settings_option("messages", MessageSettings)
 def run(
     kafka: KafkaSettings,
@@ -30,6 +32,7 @@ def run(
     desk: DeskSettings,
     settings: WorkerSettings,
     http: HttpSettings,
+    notify: NotifySettings,
     messages: MessageSettings,
 ) -> None:
     """Score the telemetry topic and keep the analyst's queue, until SIGTERM or Ctrl-C."""
@@ -40,6 +43,7 @@ def run(
     from stream_ad.console.board import Board
     from stream_ad.console.server import serve
     from stream_ad.model.bundle import load_bundle
+    from stream_ad.service.notify.loop import notifying
     from stream_ad.service.worker import Worker
 
     bundle, board = load_bundle(model) if model else None, Board()
@@ -47,5 +51,8 @@ def run(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: worker.stop.set())
     tune_worker()
-    with serve(http, board, Backend.of(worker)):
+    with (
+        serve(http, board, Backend.of(worker)) as url,
+        notifying(kafka, notify, url, settings.session_timeout_s),
+    ):
         worker.run()

@@ -37,6 +37,10 @@ ITEMS = Counter("stream_ad_items", "Items that were new at their priority.", ["p
 VERDICTS = Counter("stream_ad_verdicts", "Verdicts that the desk read.", ["verdict"])
 UNKNOWN_IDS = Counter("stream_ad_unknown_ids", "Verdicts and acts for an item that the desk does not know.")
 DEMOTED = Counter("stream_ad_demoted", "Episodes held back because they repeat a dismissed item.")
+NOTIFICATIONS = Counter(
+    "stream_ad_notifications", "Notifications: delivered, failed or dropped.", ["outcome"]
+)
+NOTIFICATIONS_WAITING = Gauge("stream_ad_notifications_waiting", "Alerts not yet delivered.", ["receiver"])
 KAFKA_FAILURES = Counter("stream_ad_kafka_failures", "Times a part of the worker had to connect again.")
 
 STAGE_SECONDS = Histogram(
@@ -98,6 +102,7 @@ MODEL = Info("stream_ad_model", "The version of the model that the detectors use
 # A series must exist at 0 for increase() to see its first step.
 for _counter, _labels in (
     (DEAD_LETTERS, product(("invalid", "limit"))),
+    (NOTIFICATIONS, product(("delivered", "failed", "dropped"))),
     (EPISODES, product(get_args(Priority))),
     (ITEMS, product(get_args(Priority), get_args(Kind))),
     (VERDICTS, product((*get_args(Judgement), "undone"))),

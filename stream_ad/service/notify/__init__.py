@@ -1,0 +1,1 @@
+"""Tells webhooks, Alertmanager, mail and chat of the queue's alerts."""
