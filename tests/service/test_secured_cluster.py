@@ -1,8 +1,15 @@
 """A broker of its own, with TLS, SASL and access lists, which may also be taken down."""
 
+import base64
+import json
 import shutil
 import subprocess
+import sys
+import threading
+import time
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs
 
 import pytest
 from kafka.admin import (
@@ -18,7 +25,7 @@ from deploy.kafka.broker import Broker
 from stream_ad.errors import UserError
 from stream_ad.records import Verdict
 from stream_ad.service.client import read_queue
-from stream_ad.service.kafka import Unreachable
+from stream_ad.service.kafka import Admin, Unreachable
 from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics
@@ -30,6 +37,7 @@ from tests.service.support import (
     is_drained,
     publish,
     recording,
+    scrape,
     their_admin,
     undisturbed,
 )
@@ -64,7 +72,11 @@ def cluster(keys, tmp_path_factory):
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": keys / "client.pem",
         "listener.name.mutual.ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+        "listener.name.sasl.oauthbearer.sasl.jaas.config": login.format(
+            "oauthbearer.OAuthBearer",
+            'unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka"',
+        ),
         "listener.name.sasl.plain.sasl.jaas.config": login.format(
             "plain.Plain", f'user_kim="{PASSWORD}" user_limited="{PASSWORD}"'
         ),
@@ -141,23 +153,114 @@ def test_wrong_tls_is_refused(way_in, name, change, cause):
         read_queue(replace(way_in(name), client_options=("bootstrap_timeout_ms=700",), **change))
 
 
-def test_a_user_who_may_not_create_topics_waits_for_them(cluster, way_in, start, prefix, caplog):
-    owner, limited = KafkaSettings(cluster.address, prefix), way_in("PLAIN", "limited")
-    rights = [
-        (ResourceType.TOPIC, ACLOperation.READ),
-        (ResourceType.TOPIC, ACLOperation.WRITE),
-        (ResourceType.GROUP, ACLOperation.READ),
-        (ResourceType.TRANSACTIONAL_ID, ACLOperation.WRITE),
-    ]
-    with their_admin(owner) as client:
-        for kind, operation in rights:
-            pattern = ResourcePattern(kind, prefix, ACLResourcePatternType.PREFIXED)
-            client.create_acls([ACL("User:limited", "*", operation, ACLPermissionType.ALLOW, pattern)])
-    running = start(limited)
-    running.until(lambda: "is missing and cannot be created" in caplog.text)
+class TokenServer(BaseHTTPRequestHandler):
+    """Gives unsigned tokens, which the broker's default validator takes."""
+
+    def do_POST(self):
+        form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self.server.requests += 1
+        status, answer = 401, {"error": "invalid_client", "error_description": "unknown client or secret"}
+        if self.headers["Authorization"] == f"Basic {base64.b64encode(f'kim:{PASSWORD}'.encode()).decode()}":
+            assert form["grant_type"] == ["client_credentials"]
+            claims = {"sub": "kim", "iat": time.time() - 5, "exp": time.time() + 600, "scope": form["scope"]}
+            parts = [base64.urlsafe_b64encode(json.dumps(it).encode()) for it in ({"alg": "none"}, claims)]
+            token = b".".join([*parts, b""]).replace(b"=", b"").decode()
+            status, answer = 200, {"access_token": token, "expires_in": self.server.lifetime_s}
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(answer).encode())
+
+
+@pytest.fixture
+def oauth(way_in):
+    with ThreadingHTTPServer(("127.0.0.1", 0), TokenServer) as server:
+        server.requests, server.lifetime_s = 0, 600
+        threading.Thread(target=server.serve_forever).start()
+        url = f"http://127.0.0.1:{server.server_port}/token"
+        options = {"oauth_token_url": url, "oauth_scope": "kafka", "oauth_extensions": ("logicalCluster=a",)}
+        yield replace(way_in("PLAIN"), sasl_mechanism="OAUTHBEARER", **options), server
+        server.shutdown()
+
+
+def test_oauth_carries_the_whole_path_on_one_token(oauth, start, caplog):
+    kafka, server = oauth
+    caplog.set_level("DEBUG", "stream_ad")
+    trip_to_verdict(kafka, start(kafka))
+    assert server.requests == 1
+    assert PASSWORD not in caplog.text
+
+
+def test_a_token_is_renewed_and_refusals_are_quoted(oauth, monkeypatch):
+    kafka, server = oauth
+    server.lifetime_s = 0
+    ensure_topics(kafka)
+    assert server.requests > 1
+    with pytest.raises(UserError, match="refused the sign-in"):
+        read_queue(replace(kafka, oauth_scope="other", client_options=("bootstrap_timeout_ms=2500",)))
+    monkeypatch.setenv("STREAM_AD_SASL_PASSWORD", "wrong-horse")
+    with pytest.raises(UserError, match=r"gave no token.*unknown client or secret"):
+        read_queue(kafka)
+    with pytest.raises(UserError, match="write https"):
+        replace(kafka, oauth_token_url="http://tokens.invalid/token")
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "package", "extra"), [("AWS_MSK_IAM", "botocore", "msk"), ("GSSAPI", "gssapi", "kerberos")]
+)
+def test_a_mechanism_without_its_package_names_the_extra(cluster, monkeypatch, mechanism, package, extra):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(UserError, match=rf"install stream-ad\[{extra}\]"):
+        read_queue(KafkaSettings(cluster.address, sasl_mechanism=mechanism))
+
+
+@pytest.fixture
+def limited(cluster, way_in, prefix):
+    """A user with the rights that the first release asked for, and any more that are given."""
+
+    def grant(*more):
+        rights = [(ResourceType.TOPIC, it) for it in (ACLOperation.READ, ACLOperation.WRITE, *more)]
+        rights += [
+            (ResourceType.GROUP, ACLOperation.READ),
+            (ResourceType.TRANSACTIONAL_ID, ACLOperation.WRITE),
+        ]
+        with their_admin(KafkaSettings(cluster.address)) as client:
+            for kind, operation in rights:
+                pattern = ResourcePattern(kind, prefix, ACLResourcePatternType.PREFIXED)
+                client.create_acls([ACL("User:limited", "*", operation, ACLPermissionType.ALLOW, pattern)])
+        return KafkaSettings(cluster.address, prefix), way_in("PLAIN", "limited")
+
+    return grant
+
+
+def test_a_user_who_may_not_create_topics_waits_for_them_but_does_without_the_event_log(
+    limited, start, caplog
+):
+    owner, user = limited()
+    running = start(user)
+    running.until(lambda: "is missing and cannot be created (Authorization failed" in caplog.text)
     assert not running.worker.ready()
+    ensure_topics(owner, *set(owner.topics) - {owner.topics.events})
+    trip_to_verdict(user, running)
+    assert "events are not kept" in caplog.text and "grant DescribeConfigs" in caplog.text
+    assert scrape().series("stream_ad_event_log_missing") == [1]
     ensure_topics(owner)
-    trip_to_verdict(limited, running)
+    running.until(lambda: scrape().series("stream_ad_event_log_missing") == [0])
+    running.ready()
+
+
+def test_a_setting_that_may_not_be_mended_is_named_and_keeps_the_worker_unready(limited, start, caplog):
+    owner, user = limited(ACLOperation.DESCRIBE_CONFIGS)
+    with Admin(owner) as admin:
+        admin.create_topic(owner.topics.checkpoints, 1, {})
+        ensure_topics(owner)
+        running = start(user)
+        running.until(
+            lambda: f"{owner.topics.checkpoints} would lose data with cleanup.policy=delete" in caplog.text
+        )
+        assert running.worker.healthy() and not running.worker.ready()
+        assert scrape().series("stream_ad_topic_fault") == [1]
+        admin.change_config(owner.topics.checkpoints, {"cleanup.policy": "compact"})
+    running.ready()
 
 
 def test_an_outage_means_waiting_with_bounded_memory_and_no_false_silence(
