@@ -1,4 +1,4 @@
-"""A one-node Apache Kafka on loopback, from its own jars: `make kafka`, the tests and the benchmarks.
+"""Apache Kafka on loopback, from its own jars: `make kafka`, the tests and the benchmarks.
 
 Needs Java 17 or later, and Maven once to fetch the jars. Uses only the standard library.
 """
@@ -15,6 +15,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 POM = Path(__file__).with_name("pom.xml")
@@ -82,9 +83,10 @@ class Broker:
         ports = {name: free_port() for name in protocols} | ({"PLAINTEXT": port} if port else {})
         self.addresses = {name: f"{HOST}:{number}" for name, number in ports.items()}
         self.address = self.addresses["PLAINTEXT"]
+        self.cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         self._scram_users = scram_users
         self._process: subprocess.Popen[bytes] | None = None
-        self._properties = {
+        self.properties = {
             "process.roles": "broker,controller",
             "node.id": 1,
             "log.dirs": (folder / "data").as_posix(),
@@ -112,10 +114,9 @@ class Broker:
         java += ["-Djava.net.preferIPv4Stack=true", "-cp", str(_jars() / "*")]
         self.folder.mkdir(parents=True, exist_ok=True)
         config = self.folder / "server.properties"
-        config.write_text("".join(f"{key}={value}\n" for key, value in self._properties.items()))
+        config.write_text("".join(f"{key}={value}\n" for key, value in self.properties.items()))
         if not (self.folder / "data" / "meta.properties").exists():
-            cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            options = [f"--cluster-id={cluster}", f"--config={config}"]
+            options = [f"--cluster-id={self.cluster_id}", f"--config={config}"]
             options += [f"--add-scram={user}" for user in self._scram_users]
             _run([*java, "kafka.tools.StorageTool", "format", *options], "format the broker's folder")
         with self.log.open("wb") as log:
@@ -152,6 +153,41 @@ class Broker:
 
     def __exit__(self, *_: object) -> None:
         self.kill()
+
+
+class Cluster:
+    """Brokers that each hold a replica of every topic. With three, any one may be down."""
+
+    def __init__(self, folder: Path, size: int) -> None:
+        self.brokers = [Broker(folder / str(node)) for node in range(1, size + 1)]
+        self.address = ",".join(broker.address for broker in self.brokers)
+        voters = [f"{node}@{it.addresses['CONTROLLER']}" for node, it in enumerate(self.brokers, 1)]
+        majority = size // 2 + 1
+        for node, broker in enumerate(self.brokers, 1):
+            broker.cluster_id = self.brokers[0].cluster_id
+            broker.properties |= {
+                "node.id": node,
+                "controller.quorum.voters": ",".join(voters),
+                "default.replication.factor": size,
+                "offsets.topic.replication.factor": size,
+                "transaction.state.log.replication.factor": size,
+                "min.insync.replicas": majority,
+                "transaction.state.log.min.isr": majority,
+            }
+
+    def __enter__(self) -> "Cluster":
+        _jars()
+        try:
+            with ThreadPoolExecutor(len(self.brokers)) as threads:  # each waits for a majority
+                list(threads.map(Broker.start, self.brokers))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for broker in self.brokers:
+            broker.kill()
 
 
 def main() -> int:

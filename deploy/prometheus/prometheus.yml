@@ -15,3 +15,7 @@ scrape_configs:
   - job_name: stream-ad
     static_configs:
       - targets: [worker:8000]
+  # List each `stream-ad bridge --http HOST:PORT` here. A bridge is no worker, so its job has another name.
+  - job_name: pmu-bridge
+    static_configs:
+      - targets: []

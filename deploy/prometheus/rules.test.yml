@@ -39,6 +39,12 @@ tests:
         values: 12x130
       - series: stream_ad_completeness_ratio{job="stream-ad", instance="a", partition="0"}
         values: 0.99x130
+      - series: stream_ad_unowned{job="stream-ad", instance="b", stage="detector"}
+        values: 0x30 2 0x98
+      - series: stream_ad_differing_settings{job="stream-ad", instance="b"}
+        values: 0x30 1x5 0x93
+      - series: stream_ad_bridge_dropped_total{job="pmu-bridge", instance="c", reason="damaged"}
+        values: 0x20 1x109
     promql_expr_test:
       - eval_time: 130m
         expr: count_over_time(ALERTS{alertstate="firing"}[130m])
@@ -278,3 +284,94 @@ tests:
           - {labels: '{alertname="TelemetrySourcesSilent", severity="ticket"}', value: 1}
           - {labels: '{alertname="TelemetryIncomplete", severity="ticket"}', value: 1}
           - {labels: '{alertname="TelemetryDrifting", severity="ticket"}', value: 1}
+
+  - name: one worker tells of stages that have no live owner
+    interval: 1m
+    input_series:
+      - series: up{job="stream-ad", instance="a"}
+        values: 1x130
+      - series: stream_ad_desk_active{job="stream-ad", instance="a"}
+        values: 1x10
+      - series: stream_ad_unowned{job="stream-ad", instance="a", stage="detector"}
+        values: 2x10
+      - series: stream_ad_unowned{job="stream-ad", instance="a", stage="desk"}
+        values: 1x10
+    promql_expr_test:
+      - eval_time: 2m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 3m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="StreamAdPartitionUnowned", severity="page"}', value: 1}
+      - eval_time: 5m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="StreamAdPartitionUnowned", severity="page"}', value: 1}
+          - {labels: '{alertname="StreamAdNoDesk", severity="page"}', value: 1}
+
+  - name: one worker tells of stages that are far behind on others
+    interval: 1m
+    input_series:
+      - series: up{job="stream-ad", instance="a"}
+        values: 1x130
+      - series: stream_ad_behind{job="stream-ad", instance="a", stage="detector"}
+        values: 1x10
+      - series: stream_ad_behind{job="stream-ad", instance="a", stage="desk"}
+        values: 1x10
+    promql_expr_test:
+      - eval_time: 4m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="StreamAdFallingBehind", severity="page"}', value: 1}
+          - {labels: '{alertname="StreamAdDeskFallingBehind", severity="ticket"}', value: 1}
+
+  - name: wrong topics and settings
+    interval: 1m
+    input_series:
+      - series: up{job="stream-ad", instance="a"}
+        values: 1x130
+      - series: stream_ad_topic_fault{job="stream-ad", instance="a"}
+        values: 1x5 0x20
+      - series: stream_ad_differing_settings{job="stream-ad", instance="a"}
+        values: 1x20
+      - series: stream_ad_event_log_missing{job="stream-ad", instance="a"}
+        values: 1x20
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 2m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="StreamAdTopicFault", severity="page"}', value: 1}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="StreamAdSettingsDiffer", severity="ticket"}', value: 1}
+          - {labels: '{alertname="StreamAdEventLogMissing", severity="ticket"}', value: 1}
+
+  - name: a bridge loses records once, and keeps getting damaged frames
+    interval: 1m
+    input_series:
+      - series: up{job="stream-ad", instance="a"}
+        values: 1x130
+      - series: stream_ad_bridge_dropped_total{job="pmu-bridge", instance="c", reason="buffer full"}
+        values: 0x2 500x30
+      - series: stream_ad_bridge_dropped_total{job="pmu-bridge", instance="c", reason="damaged"}
+        values: 0+5x30
+    promql_expr_test:
+      - eval_time: 2m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 4m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TelemetryBridgeDropping", severity="ticket"}', value: 1}
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TelemetryBridgeUnreadable", severity="ticket"}', value: 1}

@@ -36,12 +36,28 @@ groups:
           runbook: docs/runbook.md#streamadnotready
 
       - alert: StreamAdNoDesk
-        expr: max by (job) (stream_ad_desk_active) == 0
+        expr: max by (job) (stream_ad_desk_active) == 0 or min by (job) (stream_ad_unowned{stage="desk"}) > 0
         for: 5m
         labels: {severity: page}
         annotations:
           summary: No worker is the desk, so nothing reaches the queue.
           runbook: docs/runbook.md#streamadnodesk
+
+      - alert: StreamAdPartitionUnowned
+        expr: min by (job) (stream_ad_unowned{stage="detector"}) > 0
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: No live worker scores {{ $value }} of the telemetry's partitions.
+          runbook: docs/runbook.md#streamadpartitionunowned
+
+      - alert: StreamAdTopicFault
+        expr: max by (job) (stream_ad_topic_fault) > 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: A topic is missing, or has a setting that would lose data.
+          runbook: docs/runbook.md#streamadtopicfault
 
       - alert: StreamAdNoTelemetry
         expr: sum by (job) (rate(stream_ad_records_total[3m])) == 0
@@ -52,7 +68,7 @@ groups:
           runbook: docs/runbook.md#streamadnotelemetry
 
       - alert: StreamAdFallingBehind
-        expr: max by (job) (stream_ad_lag_seconds) > 60
+        expr: max by (job) (stream_ad_lag_seconds) > 60 or max by (job) (stream_ad_behind{stage="detector"}) > 0
         for: 5m
         labels: {severity: page}
         annotations:
@@ -95,12 +111,28 @@ groups:
           runbook: docs/runbook.md#streamadcheckpointstale
 
       - alert: StreamAdDeskFallingBehind
-        expr: max by (job) (stream_ad_desk_lag_records) > 1000
+        expr: max by (job) (stream_ad_desk_lag_records) > 1000 or max by (job) (stream_ad_behind{stage="desk"}) > 0
         for: 10m
         labels: {severity: ticket}
         annotations:
-          summary: The desk is over 1,000 messages behind.
+          summary: The desk is over 1,000 messages or a minute behind.
           runbook: docs/runbook.md#streamaddeskfallingbehind
+
+      - alert: StreamAdSettingsDiffer
+        expr: max by (job) (stream_ad_differing_settings) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: The workers do not all have the same settings.
+          runbook: docs/runbook.md#streamadsettingsdiffer
+
+      - alert: StreamAdEventLogMissing
+        expr: max by (job) (stream_ad_event_log_missing) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: Events are not being kept.
+          runbook: docs/runbook.md#streamadeventlogmissing
 
   - name: stream-ad.telemetry
     rules:
@@ -143,3 +175,18 @@ groups:
         annotations:
           summary: Some sources' scores have drifted from their baseline.
           runbook: docs/runbook.md#telemetrydrifting
+
+      - alert: TelemetryBridgeDropping
+        expr: sum by (instance, reason) (increase(stream_ad_bridge_dropped_total{reason=~"buffer full|kafka error"}[10m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: Bridge {{ $labels.instance }} has lost records on their way to Kafka ({{ $labels.reason }}).
+          runbook: docs/runbook.md#telemetrybridgedropping
+
+      - alert: TelemetryBridgeUnreadable
+        expr: sum by (instance, reason) (rate(stream_ad_bridge_dropped_total{reason!~"buffer full|kafka error"}[5m])) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: Bridge {{ $labels.instance }} keeps getting frames that it cannot read ({{ $labels.reason }}).
+          runbook: docs/runbook.md#telemetrybridgeunreadable

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import subprocess
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -14,7 +15,7 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from replay.bench.service.rig import WorkerProcess, fetch, free_address, messages_on, wait_for
+from replay.bench.service.rig import COMMAND, WorkerProcess, fetch, free_address, messages_on, wait_for
 from replay.simulator.faults import Fault, Injector
 from replay.simulator.grid import recording
 from stream_ad.service.client import read_queue
@@ -87,7 +88,18 @@ def pager():
 
 
 @pytest.fixture
-def prometheus(worker, pager, tmp_path):
+def bridge(worker):
+    """The address of its metrics. Its PMU is not there."""
+    address, where = free_address(), ["--bootstrap", worker.kafka.bootstrap, "--prefix", worker.kafka.prefix]
+    with subprocess.Popen(
+        [*COMMAND, "bridge", f"tcp://{free_address()}", "--http", address, *where]
+    ) as process:
+        yield address
+        process.kill()
+
+
+@pytest.fixture
+def prometheus(worker, bridge, pager, tmp_path):
     """The shipped configurations, with local addresses, a pager filled in, and shorter waits."""
     address, manager = free_address(), free_address()
     routing = read_yaml("prometheus/alertmanager.yml")
@@ -96,6 +108,7 @@ def prometheus(worker, pager, tmp_path):
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"] = [manager]
     config["scrape_configs"][0]["static_configs"][0]["targets"] = [worker.url.removeprefix("http://")]
+    config["scrape_configs"][1]["static_configs"][0]["targets"] = [bridge]
     shipped_rules = (DEPLOY / "prometheus/rules.yml").read_text()
     (tmp_path / "rules.yml").write_text(shipped_rules.replace("for: 1m", "for: 1s"))
     with ExitStack() as stack:

@@ -1,6 +1,5 @@
 """Topics that are deleted, made anew or set up wrongly."""
 
-
 import pytest
 
 from deploy.kafka.broker import Broker

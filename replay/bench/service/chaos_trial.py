@@ -1,79 +1,29 @@
-"""The chaos trial: a feed that never pauses, the blows, and the audit."""
+"""The chaos trial: blows to workers and brokers under a feed that never pauses."""
 
 import logging
+import math
 import random
 import signal
 import statistics
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from typing import Any
 
-from replay.bench.service.loads import RATE_HZ, Station
-from replay.bench.service.rig import WorkerProcess, local_broker, messages_on, wait_for
-from stream_ad.detect.detector import Detector
-from stream_ad.detect.settings import DetectorSettings
-from stream_ad.records import Episode, Verdict
-from stream_ad.service import wire
-from stream_ad.service.client import read_queue, send_feedback
-from stream_ad.service.kafka import Delivery, Producer
+from replay.bench.service.chaos_analyst import Analyst
+from replay.bench.service.chaos_audit import alerting, audit
+from replay.bench.service.chaos_feed import BASELINE_S, PARTITIONS, SOURCES, Feed
+from replay.bench.service.rig import WorkerProcess, local_cluster, wait_for
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics
-from stream_ad.settings import Span
-from stream_ad.telemetry.messages import encode_frame
-from stream_ad.triage.settings import DeskSettings
 
 log = logging.getLogger(__name__)
 
-PARTITIONS, SOURCES = 4, 8
-BASELINE_S = 60
-BAD_SHARE = 0.01
-_SPEED = 8
-_STEP_S = 2
-_RECORDS_A_MESSAGE = 3
-_TRIP_EVERY_S = 70
-_BAD = (
-    b"\xff\xfe not JSON",
-    b'{"source": "cut-off", "time": 1, "fr',
-    b"[" * 5000,
-    b'{"py/reduce": []}',
-    None,
-)
-
-
-class _Feed:
-    """Publishes until told to stop, and scores the same frames with a detector that nothing disturbs."""
-
-    def __init__(self, kafka: KafkaSettings, seed: int) -> None:
-        self.stop = threading.Event()
-        self.records = 0
-        self.bad: list[Delivery] = []
-        self.expected: dict[str, Episode] = {}
-        self._kafka, self._random = kafka, random.Random(seed)
-        self._stations = [
-            Station(
-                f"pmu-{n}", seed * SOURCES + n, trips=range(BASELINE_S + 20 + 9 * n, 20_000, _TRIP_EVERY_S)
-            )
-            for n in range(SOURCES)
-        ]
-        self._detector = Detector(DetectorSettings(baseline=Span(seconds=BASELINE_S)))
-
-    def run(self) -> None:
-        topic = self._kafka.topics.telemetry
-        with Producer(self._kafka, bulk=True) as producer:
-            while not self.stop.wait(_STEP_S / _SPEED):
-                frames = [station.advance(_STEP_S) for station in self._stations]
-                self.expected |= {it.id: it for it in self._detector.step(frames, 0).episodes}
-                self.records += _STEP_S * RATE_HZ * SOURCES
-                for number, frame in enumerate(frames):
-                    key, partition = frame.source.encode(), number % PARTITIONS
-                    for message in encode_frame(frame, _RECORDS_A_MESSAGE):
-                        producer.send(topic, key, message, partition=partition)
-                        if self._random.random() < BAD_SHARE:
-                            self.bad.append(
-                                producer.send(topic, key, self._random.choice(_BAD), partition=partition)
-                            )
-            producer.confirm()
+_CHECKPOINT_S = 3
+_DOUBLE_KILL_EVERY = 5
+_RECOVERY_S = 300
+_SETTLE_S = 60
 
 
 def _covered(workers: list[WorkerProcess]) -> bool:
@@ -83,112 +33,111 @@ def _covered(workers: list[WorkerProcess]) -> bool:
     return partitions == PARTITIONS and sum(it.total("stream_ad_desk_active") for it in scrapes) == 1
 
 
-def _judge_one(kafka: KafkaSettings, verdicts: set[str]) -> None:
-    for item in read_queue(kafka):
-        if item.priority == "alert" and item.id not in verdicts and not item.merged_into:
-            send_feedback(kafka, Verdict(id=item.id, verdict="anomaly"))
-            verdicts.add(item.id)
+class _Blows:
+    def __init__(
+        self,
+        workers: list[WorkerProcess],
+        brokers: list[Any],
+        session_timeout_s: float,
+        chance: random.Random,
+    ) -> None:
+        self.counts = Counter[str]()
+        self.takeovers_s: list[float] = []
+        self._workers, self._brokers = workers, brokers
+        self._session_timeout_s, self._chance = session_timeout_s, chance
+
+    def await_recovery(self) -> None:
+        wait_for(
+            lambda: all(it.ready() for it in self._workers) and _covered(self._workers), _RECOVERY_S, 0.25
+        )
+
+    def kill_worker(self) -> None:
+        first, second = self._chance.sample(self._workers, 2)
+        first.kill()
+        killed = time.monotonic()
+        self.counts["workers killed"] += 1
+        first.start()  # it takes longer to start than the other does to take over
+        if self.counts["workers killed"] % _DOUBLE_KILL_EVERY:
+            # The dead worker's gauges went with it, so whatever is covered has been taken over.
+            wait_for(lambda: _covered(self._workers), _RECOVERY_S)
+            self.takeovers_s.append(time.monotonic() - killed)
             return
+        time.sleep(self._session_timeout_s + self._chance.uniform(-0.5, 1))  # around when it takes over
+        second.kill()
+        self.counts["workers killed"] += 1
+        second.start()
 
+    def freeze_worker(self) -> None:
+        """It wakes up believing that it still owns its partitions."""
+        frozen, other = self._chance.sample(self._workers, 2)
+        frozen.process.send_signal(signal.SIGSTOP)
+        try:
+            wait_for(lambda: _covered([other]), _RECOVERY_S)
+            time.sleep(self._chance.uniform(0, 4))
+        finally:
+            frozen.process.send_signal(signal.SIGCONT)
+        self.counts["workers frozen"] += 1
 
-def _alerts(episodes: dict[str, Episode]) -> dict[str, Episode]:
-    return {name: it for name, it in episodes.items() if it.priority == "alert" and it.kind != "data-quality"}
-
-
-def _audit(kafka: KafkaSettings, feed: _Feed, verdicts: set[str]) -> dict[str, int]:
-    found: dict[str, Episode] = {}
-    for episode in map(wire.decode_episode, messages_on(kafka, kafka.topics.episodes)):
-        if episode.revision >= found.get(episode.id, episode).revision:
-            found[episode.id] = episode
-    expected, found = _alerts(feed.expected), _alerts(found)
-    revisions = [wire.decode_item(message) for message in messages_on(kafka, kafka.topics.queue)]
-    items = {item.id: item for item in revisions}
-    queued = Counter(name for item in items.values() if not item.merged_into for name in item.episodes)
-    letters = [dict(message.headers) for message in messages_on(kafka, kafka.topics.dead_letters)]
-    dead = {(int(headers["partition"]), int(headers["offset"])) for headers in letters}
-    bad = {delivery.place for delivery in feed.bad}
-    reviews = {item.id for item in revisions if item.priority == "review"}
-    return {
-        "alerts lost": sum(name not in queued for name in expected),
-        "alerts in two items": sum(queued[name] > 1 for name in expected),
-        "alerts that no undisturbed run gives": len(found.keys() - expected.keys()),
-        "alerts that differ": sum(
-            (found[name].start, found[name].end, found[name].channels) != (it.start, it.end, it.channels)
-            for name, it in expected.items()
-            if it.state == "closed" and name in found
-        ),
-        "revisions seen twice": len(revisions) - len({(item.id, item.revision) for item in revisions}),
-        "verdicts lost": sum(not items[name].verdict and not items[name].merged_into for name in verdicts),
-        "reviews over the budget": max(0, len(reviews) - int(DeskSettings().budget)),
-        "bad messages not in the dead letters": len(bad - dead),
-        "good messages in the dead letters": len(dead - bad),
-    }
+    def restart_broker(self) -> None:
+        """Where others carry on, it stays away until they have taken over."""
+        broker = self._chance.choice(self._brokers)
+        self._chance.choice([broker.kill, broker.kill, broker.stop])()
+        time.sleep(self._chance.uniform(6, 12) if len(self._brokers) > 1 else 0)
+        broker.start()
+        self.counts["broker restarts"] += 1
 
 
 def run_chaos(
-    kills: int, broker_restarts: int, session_timeout_s: float, seed: int
+    kills: int, brokers: int, broker_restarts: int, session_timeout_s: float, seed: int
 ) -> tuple[dict[str, object], dict[str, int]]:
-    """What was done, and counts that must all be 0."""
+    """What was done, and counts that must all be 0. An interrupt ends the blows early."""
     chance, began = random.Random(seed), time.monotonic()
-    blows = ["worker"] * kills + ["broker"] * broker_restarts + ["freeze"] * (kills // 10)
-    chance.shuffle(blows)
-    options = [
-        "--baseline",
-        f"{BASELINE_S}s",
-        "--session-timeout",
-        session_timeout_s,
-        "--checkpoint-interval",
-        3,
-    ]
-    takeovers_s, verdicts = [], set[str]()
-    with local_broker() as broker, ThreadPoolExecutor(1) as pool:
-        kafka = KafkaSettings(broker.address, "chaos", partitions=PARTITIONS)
+    options = ["--baseline", f"{BASELINE_S}s", "--session-timeout", session_timeout_s]
+    options += ["--checkpoint-interval", _CHECKPOINT_S]
+    with ExitStack() as stack:
+        cluster = stack.enter_context(local_cluster(brokers))
+        kafka = KafkaSettings(cluster.address, "chaos", partitions=PARTITIONS)
         ensure_topics(kafka)
-        feed = _Feed(kafka, seed)
-        with WorkerProcess(kafka, *options) as first, WorkerProcess(kafka, *options) as second:
-            workers, feeding = [first, second], pool.submit(feed.run)
-            try:
-                for number, blow in enumerate(blows, 1):
-                    wait_for(lambda: first.ready() and second.ready() and _covered(workers), every_s=0.25)
-                    _judge_one(kafka, verdicts)
-                    time.sleep(chance.uniform(0, 3))
-                    log.info("blow %d of %d: %s", number, len(blows), blow)
-                    if blow == "broker":
-                        chance.choice([broker.kill, broker.stop])()
-                        broker.start()
-                        continue
-                    chance.shuffle(workers)
-                    if blow == "freeze":  # it wakes up believing that it still owns its partitions
-                        workers[0].process.send_signal(signal.SIGSTOP)
-                        wait_for(lambda: _covered(workers[1:]))
-                        time.sleep(chance.uniform(0, 4))
-                        workers[0].process.send_signal(signal.SIGCONT)
-                        continue
-                    workers[0].kill()
-                    killed = time.monotonic()
-                    if number % 5 == 0:  # the other dies too, around the time that it takes over
-                        time.sleep(session_timeout_s + chance.uniform(-0.5, 1))
-                        workers[1].kill()
-                        workers[1].start()
-                    else:
-                        wait_for(lambda: _covered(workers[1:]))
-                        takeovers_s.append(time.monotonic() - killed)
-                    workers[0].start()
-                wait_for(lambda: len(_alerts(feed.expected)) >= SOURCES)
-            finally:
-                feed.stop.set()
-            feeding.result()
-            deadline = time.monotonic() + 60
-            while any((faults := _audit(kafka, feed, verdicts)).values()) and time.monotonic() < deadline:
-                time.sleep(1)
+        feed, analyst, threads = Feed(kafka, seed), Analyst(kafka), stack.enter_context(ThreadPoolExecutor(2))
+        for stop in (feed.stop, analyst.stop):
+            stack.callback(stop.set)
+        workers = [stack.enter_context(WorkerProcess(kafka, *options)) for _ in range(2)]
+        feeding, following = threads.submit(feed.run), threads.submit(analyst.follow)
+        blows = _Blows(workers, cluster.brokers, session_timeout_s, chance)
+        plan = [blows.kill_worker] * (kills - kills // _DOUBLE_KILL_EVERY) + [blows.freeze_worker] * (
+            kills // 10
+        )
+        plan += [blows.restart_broker] * broker_restarts
+        chance.shuffle(plan)
+        blows.await_recovery()
+        wait_for(analyst.stepped_items, _RECOVERY_S)
+        with suppress(KeyboardInterrupt):
+            for number, blow in enumerate(plan, 1):
+                log.info("blow %d of %d: %s", number, len(plan), blow.__name__)
+                analyst.answer()
+                time.sleep(chance.choice([0, 0.05, 2]) * chance.random())  # often while they are carried out
+                blow()
+                blows.await_recovery()
+                analyst.look_for_effects()
+                if ended := next((it for it in (feeding, following) if it.done()), None):
+                    ended.result()
+        wait_for(lambda: len(alerting(feed.episodes)) >= SOURCES)
+        feed.stop.set()
+        feeding.result()
+        deadline, hours = time.monotonic() + _SETTLE_S, math.ceil((time.monotonic() - began) / 3600)
+        while any((faults := audit(kafka, feed, analyst, hours)).values()) and time.monotonic() < deadline:
+            time.sleep(1)
+    takeovers_s, given = blows.takeovers_s, Counter(type(each).__name__ for each in analyst.given)
     figures: dict[str, object] = {
-        "workers killed": kills + sum(blow == "worker" for blow in blows[4::5]),
-        "workers frozen": blows.count("freeze"),
-        "broker restarts": broker_restarts,
+        "brokers": brokers,
+        **{name: blows.counts[name] for name in ("workers killed", "workers frozen", "broker restarts")},
         "records": feed.records,
         "bad messages": len(feed.bad),
-        "alerting episodes": len(_alerts(feed.expected)),
-        "verdicts": len(verdicts),
+        "alerting episodes": len(alerting(feed.episodes)),
+        "events": len(feed.events),
+        "verdicts": given["Verdict"],
+        "accepts and undoings": given["Accept"],
+        "shelves and undoings": given["Shelve"],
         "median seconds from a kill to scoring": statistics.median(takeovers_s) if takeovers_s else None,
         "most seconds from a kill to scoring": max(takeovers_s, default=None),
         "seconds": time.monotonic() - began,

@@ -21,14 +21,19 @@ class Station:
     """A source on a grid of its own: PMUs of 16 channels, which are frequency, ROCOF and seven phasors."""
 
     def __init__(
-        self, name: str, seed: int, channels: int = PMU_CHANNELS, trips: Sequence[float] = ()
+        self,
+        name: str,
+        seed: int,
+        channels: int = PMU_CHANNELS,
+        trips: Sequence[float] = (),
+        rate_hz: int = RATE_HZ,
     ) -> None:
         """`trips` are seconds from the start."""
         pmus = -(-channels // PMU_CHANNELS)
         prefixes = [f"pmu{number + 1}_" for number in range(pmus)] if pmus > 1 else [""]
         self.name = name
         self._layout = Layout(tuple(prefix + each for prefix in prefixes for each in _NAMES)[:channels])
-        self._grid, self._random = Grid(pmus, seed, RATE_HZ, START), np.random.default_rng(seed)
+        self._grid, self._random = Grid(pmus, seed, rate_hz, START), np.random.default_rng(seed)
         faults = [Fault("trip", prefixes[0].rstrip("_"), START + at, seconds=8) for at in trips]
         self._inject = Injector(faults) if faults else None
 

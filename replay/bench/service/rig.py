@@ -28,13 +28,16 @@ direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @contextmanager
-def local_broker() -> Iterator[Any]:
+def local_cluster(brokers: int = 1) -> Iterator[Any]:
     if not _BROKER_SCRIPT.exists():
         raise UserError("this trial starts the broker in deploy/kafka: run it from a checkout")
     script = runpy.run_path(str(_BROKER_SCRIPT))
     try:
-        with tempfile.TemporaryDirectory(prefix="kafka-") as folder, script["Broker"](Path(folder)) as broker:
-            yield broker
+        with (
+            tempfile.TemporaryDirectory(prefix="kafka-") as folder,
+            script["Cluster"](Path(folder), brokers) as cluster,
+        ):
+            yield cluster
     except script["BrokerError"] as error:
         raise UserError(str(error)) from error
 

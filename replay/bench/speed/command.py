@@ -41,10 +41,10 @@ def speed(only: tuple[str, ...], scale: float, as_json: bool) -> None:
         from replay.bench.speed import stream as speed_stream
     except ModuleNotFoundError as error:
         raise UserError(f"the benchmark needs {error.name}: install stream-ad[bench]") from error
-    from replay.bench.service.rig import local_broker
+    from replay.bench.service.rig import local_cluster
 
     with ExitStack() as stack:
-        broker = functools.cache(lambda: stack.enter_context(local_broker()).address)
+        broker = functools.cache(lambda: stack.enter_context(local_cluster()).address)
         measures = {
             "run": lambda: speed_stream.backlogs(broker(), scale),
             "fleet": lambda: speed_stream.fleets(broker(), scale),

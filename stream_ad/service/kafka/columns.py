@@ -13,7 +13,7 @@ from stream_ad.service.kafka.compression import Unreadable
 from stream_ad.service.kafka.internals import RawBatch
 from stream_ad.service.kafka.types import Message
 
-_JOINED_BYTES = 2**16  # smaller batches are copied together, and larger ones read where they lie
+_JOINED_BYTES = 2**16  # small batches are split together, as each call of `_locate` has a fixed cost
 
 
 @dataclass(slots=True)
@@ -22,7 +22,7 @@ class Columns:
 
     offsets: list[int]
     keys: list[bytes | None]
-    values: list[memoryview | None]
+    values: list[bytes | None]
     sent_at: float  # Kafka's timestamp of the first batch, in Unix seconds
 
     def take(self, part: slice) -> "Columns":
@@ -69,14 +69,14 @@ class _Opened:
     def _split(self) -> None:
         batches, bodies, columns = self._batches, self._bodies, self._columns
         self._batches, self._bodies, self._split_size = [], [], self.size
-        data = memoryview(bodies[0] if len(bodies) == 1 else b"".join(bodies)).toreadonly()
+        data = b"".join(bodies)  # slices of bytes cost less than views, which the garbage collector tracks
         bases, counts = np.array([(batch.base_offset, batch.records_count) for batch in batches]).T.copy()
         found = np.empty((5, counts.sum()), np.int64)
         _locate(np.frombuffer(data, np.uint8), bases, counts, found)
         offsets, *bounds = found[:, found[0] >= batches[0].wanted_offset].tolist()
         keys, values = (zip(starts, ends, strict=True) for starts, ends in (bounds[:2], bounds[2:]))
         columns.offsets += offsets
-        columns.keys += [data[start:end].tobytes() if start <= end else None for start, end in keys]
+        columns.keys += [data[start:end] if start <= end else None for start, end in keys]
         columns.values += [data[start:end] if start <= end else None for start, end in values]
 
 
