@@ -6,8 +6,9 @@ import time
 from collections.abc import Mapping
 
 from stream_ad.records import Act
-from stream_ad.service.kafka import Consumer, TopicInfo, Unreachable
-from stream_ad.service.topics import same_topic
+from stream_ad.service.kafka import Admin, Consumer, TopicInfo, Unreachable
+from stream_ad.service.settings import KafkaSettings
+from stream_ad.service.topics import same_topic, usable_topics
 from stream_ad.service.wire import Retire
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,12 @@ class Generation:
     def check(self) -> None:
         if self.ended_by:
             raise Unreachable(self.ended_by)
+
+    def check_now(self, kafka: KafkaSettings) -> None:
+        """Before a stage gives up what it holds: a group also takes back partitions of a deleted topic."""
+        with Admin(kafka) as admin:
+            self.goes_on(usable_topics(admin))
+        self.check()
 
     def check_fetched(self, consumer: Consumer, *topics: str) -> None:
         """A consumer hears of a new topic before the watcher does, and would read on from its position."""

@@ -73,6 +73,7 @@ class DeskStage:
                         self._active = self._active or self._take_office(term, generation, dead_letter_bytes)
                         self._active.start(assignment, consumer)
                     else:
+                        generation.check_now(kafka)
                         term.close()
                         self._active = None
                         log.info("desk: standing by, as another worker is the desk")

@@ -101,7 +101,9 @@ class DetectorLoop:
         self._finish()
 
     def _take(self, assignment: list[TopicPartition]) -> None:
-        for partition in self._processors.keys() - assignment:
+        if revoked := self._processors.keys() - assignment:
+            self._generation.check_now(self._stage.kafka)
+        for partition in revoked:
             del self._processors[partition]
             gauges.drop_partition(partition.partition)
         store, lookups = self._kafka.checkpoints, self._kafka.lookups
