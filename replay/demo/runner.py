@@ -20,9 +20,11 @@ from stream_ad.records import Feedback, Frame, Item
 from stream_ad.service.client import read_queue
 from stream_ad.service.monitoring import metrics
 from stream_ad.service.publisher import Publisher
+from stream_ad.service.readback.telemetry import Feed
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics
 from stream_ad.service.worker import Worker
+from stream_ad.telemetry.message_settings import MessageSettings
 from stream_ad.triage.desk import Desk
 from stream_ad.triage.settings import DeskSettings
 
@@ -92,7 +94,8 @@ def play_through_kafka(
     board = _PrintingBoard()
     worker = Worker(kafka, board, DetectorSettings(), DeskSettings())
     scenario = Scenario(round(time.time()), suffix)
-    with serve(http, board, Backend.of(worker)), ThreadPoolExecutor(1) as pool:
+    backend = Backend.of(worker, Feed(kafka, MessageSettings(), DetectorSettings()))
+    with serve(http, board, backend), ThreadPoolExecutor(1) as pool:
         running = pool.submit(worker.run)
         running.add_done_callback(lambda _: stop.set())
         try:

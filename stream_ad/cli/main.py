@@ -22,6 +22,8 @@ COMMANDS = {
     "bridge": "stream_ad.cli.bridge:bridge",
     "queue": "stream_ad.cli.queue:queue",
     "events": "stream_ad.cli.events:events",
+    "export": "stream_ad.cli.readback:export",
+    "quality": "stream_ad.cli.readback:quality",
     "label": "stream_ad.cli.feedback:label",
     "accept": "stream_ad.cli.feedback:accept",
     "shelve": "stream_ad.cli.feedback:shelve",

@@ -44,6 +44,7 @@ def run(
     from stream_ad.console.server import serve
     from stream_ad.model.bundle import load_bundle
     from stream_ad.service.notify.loop import notifying
+    from stream_ad.service.readback.telemetry import Feed
     from stream_ad.service.worker import Worker
 
     bundle, board = load_bundle(model) if model else None, Board()
@@ -52,7 +53,7 @@ def run(
         signal.signal(number, lambda *_: worker.stop.set())
     tune_worker()
     with (
-        serve(http, board, Backend.of(worker)) as url,
+        serve(http, board, Backend.of(worker, Feed(kafka, messages, detector))) as url,
         notifying(kafka, notify, url, settings.session_timeout_s),
     ):
         worker.run()

@@ -1,12 +1,14 @@
 """The routes: the page, the queue and the acts on it, metrics and health."""
 
+import asyncio
 import logging
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Any, TypeVar
+from urllib.parse import quote
 
-from msgspec import DecodeError, Meta, Struct, convert, json, structs
+from msgspec import DecodeError, Meta, Struct, json, structs
 from prometheus_client import REGISTRY
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
@@ -41,6 +43,7 @@ from stream_ad.triage import answers
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 64 * 1024
+QUALITY_S = 3600.0
 MAX_EVENTS = 5_000  # in one answer, the newest; about 2 MB
 ITEMS_PER_WRITE = 50
 PRIVATE = {
@@ -114,11 +117,11 @@ async def _read(request: Request, shape: type[Body]) -> Body:
         raise HTTPException(400, f"{error}{hint}") from error
 
 
-def _unix_time(request: Request, name: str, default: float) -> float:
+def _seconds(request: Request, name: str, default: float) -> float:
     try:
-        return convert(request.query_params.get(name, default), float, strict=False)
+        return json.decode(text, type=float) if (text := request.query_params.get(name)) else default
     except DecodeError as error:
-        raise HTTPException(400, f"{name} is not a number of Unix seconds") from error
+        raise HTTPException(400, f"{name} is not a number of seconds") from error
 
 
 async def _from_service(read: Callable[[Asked], Found] | None, asked: Asked) -> Found:
@@ -136,6 +139,7 @@ class QueueApi:
 
     def __init__(self, board: Board, backend: Backend) -> None:
         self._board, self._backend = board, backend
+        self._readback = asyncio.Lock()  # one at a time, as each takes CPU and memory from detection
 
     async def page(self, request: Request) -> Response:
         return HTMLResponse(render_page())
@@ -170,10 +174,25 @@ class QueueApi:
         return _json(self._board.scores(request.query_params.getlist("source")))
 
     async def events(self, request: Request) -> Response:
-        since, until = _unix_time(request, "since", -math.inf), _unix_time(request, "until", math.inf)
+        since, until = _seconds(request, "since", -math.inf), _seconds(request, "until", math.inf)
         query = EventQuery(since, until, request.query_params.get("place", ""), MAX_EVENTS + 1)
         events = await _from_service(self._backend.events, query)
         return _json({"events": events[-MAX_EVENTS:], "more": len(events) > MAX_EVENTS})
+
+    async def export(self, request: Request) -> Response:
+        async with self._readback:
+            found = await _from_service(self._backend.export, self._subject(request))
+        headers = {
+            "Content-Disposition": "attachment",
+            "X-Warnings": quote("; ".join(found.warnings), safe=" ,;'"),
+        }
+        return Response(found.csv, headers=headers, media_type="text/csv")
+
+    async def quality(self, request: Request) -> Response:
+        async with self._readback:
+            now = time.time()
+            report = await _from_service(self._backend.quality, now - _seconds(request, "seconds", QUALITY_S))
+        return _json(report._asdict() | {"now": now})
 
     async def verdict(self, request: Request) -> Response:
         body, item = await _read(request, VerdictBody), self._subject(request)
@@ -277,6 +296,8 @@ def build_app(token: str, board: Board, backend: Backend) -> Starlette:
         guarded("GET", "/", api.page),
         guarded("GET", "/api/queue", api.queue),
         guarded("GET", "/api/queue/{id}", api.item),
+        guarded("GET", "/api/queue/{id}/export", api.export),
+        guarded("GET", "/api/quality", api.quality),
         guarded("GET", "/api/changes", api.changes),
         guarded("GET", "/api/sources", api.sources),
         guarded("GET", "/api/scores", api.scores),

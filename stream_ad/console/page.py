@@ -25,6 +25,7 @@ SCRIPTS = [
     "queue.js",
     "fleet.js",
     "events.js",
+    "quality.js",
     "app.js",
 ]
 

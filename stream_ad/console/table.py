@@ -23,7 +23,7 @@ MOST_PLACES = 3
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-def _harmless(text: str) -> str:
+def harmless(text: str) -> str:
     """The escapes are JSON's, so a line of JSON keeps its meaning."""
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
@@ -38,7 +38,7 @@ def _when(item: Item | Event) -> tuple[str, str]:
 
 
 def _first_of(names: list[str]) -> str:
-    first = _harmless("".join(names[:1]))
+    first = harmless("".join(names[:1]))
     if len(first) > NAME_WIDTH:
         first = f"{first[: NAME_WIDTH // 2 - 3]}...{first[-NAME_WIDTH // 2 :]}"  # names differ at the end
     return first + (f" +{len(names) - 1}" if len(names) > 1 else "")
@@ -47,7 +47,7 @@ def _first_of(names: list[str]) -> str:
 def _sentence(item: Item | Event) -> str:
     """The summary, then what the diagnosis adds. An event has that in its columns."""
     if isinstance(item, Event):
-        return _harmless(item.summary)
+        return harmless(item.summary)
     facts: list[str] = [item.event or ""]
     if item.location:
         more = f" +{len(item.location) - MOST_PLACES}" if len(item.location) > MOST_PLACES else ""
@@ -57,15 +57,15 @@ def _sentence(item: Item | Event) -> str:
     if item.damping is not None:
         facts.append(f"damping {item.damping:.1%}")
     told = "; ".join(filter(None, facts))
-    return _harmless(f"{item.summary} [{told}]" if told else item.summary)
+    return harmless(f"{item.summary} [{told}]" if told else item.summary)
 
 
 def _cells(item: Item | Event) -> list[str]:
     size = [*_when(item), f"{item.severity:.1f}" if item.severity < 1e6 else f"{item.severity:.0e}"]
     if isinstance(item, Event):
         priority, place = "alert" if item.alert else "routine", _first_of(item.location or [item.source])
-        return [_harmless(item.id), priority, item.event or "-", *size, place]
-    what = [_harmless(item.id), item.priority, item.kind, item.state]
+        return [harmless(item.id), priority, item.event or "-", *size, place]
+    what = [harmless(item.id), item.priority, item.kind, item.state]
     return [*what, *size, item.verdict or "-", _first_of(item.sources)]
 
 
@@ -92,14 +92,14 @@ def _print_table(items: Sequence[Item | Event], headings: list[str]) -> None:
         click.echo(wrapper.fill(_sentence(item)))
 
 
-def _print_json(items: Iterable[Item | Event]) -> None:
+def print_json(items: Iterable[object]) -> None:
     for item in items:
-        click.echo(_harmless(json.encode(item).decode()).encode())
+        click.echo(harmless(json.encode(item).decode()).encode())
 
 
 def print_events(events: Sequence[Event], as_json: bool) -> None:
     if as_json:
-        _print_json(events)
+        print_json(events)
     elif events:
         _print_table(events, EVENT_HEADINGS)
     else:
@@ -110,7 +110,7 @@ def print_items(items: Iterable[Item], as_json: bool) -> None:
     """JSON Lines in the order given, or a table with alerts first. Absorbed items are left out."""
     shown = (item for item in items if item.merged_into is None)
     if as_json:
-        _print_json(shown)
+        print_json(shown)
     elif ordered := sorted(shown, key=lambda item: (item.priority != "alert", item.start)):
         _print_table(ordered, HEADINGS)
     else:

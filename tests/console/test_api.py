@@ -97,7 +97,7 @@ def test_a_search_of_the_event_log_says_what_is_wrong(start_console):
     assert start_console().http.get("/api/events").status_code == 404
     http = start_console(events=lambda query: []).http
     assert http.get("/api/events?since=12.5").json() == {"events": [], "more": False}
-    assert "Unix seconds" in http.get("/api/events?since=noon").json()["error"]
+    assert "seconds" in http.get("/api/events?since=noon").json()["error"]
 
 
 def test_another_site_can_neither_post_nor_read(console):
@@ -129,6 +129,8 @@ def test_the_token_guards_all_but_metrics_and_health(start_console):
         "/api/sources",
         "/api/scores",
         "/api/events",
+        "/api/quality",
+        "/api/queue/a1/export",
     ]:
         assert http.get(path).status_code == 401
     for path in [VERDICT, "/api/queue/a1/acknowledge", "/api/queue/a1/accept", "/api/shelve"]:

@@ -1,7 +1,9 @@
 // The frame around the views: address, counters, theme, keys, and the poll that keeps them current.
 
 const POLL_MS = 1000;
-const views = { queue: new QueueView(), fleet: new FleetView(), events: new EventsView() };
+const views = Object.fromEntries(
+  [new QueueView(), new FleetView(), new EventsView(), new QualityView()].map((view) => [view.name, view]),
+);
 let view = views.queue;
 let lastContact = null;
 
@@ -93,7 +95,7 @@ async function poll() {
     const stale = staleness();
     if (store.summary.ready) showTrouble(stale, stale ? "Stale" : "Live");
     else showTrouble("The worker is not reading telemetry: it is starting, or waiting for Kafka.", "Waiting");
-    for (const name of store.summary.offers) byId(`${name}-tab`)?.removeAttribute("hidden");
+    for (const name of store.summary.offers) byId(name === "export" ? "raw" : `${name}-tab`).hidden = false;
     settlePending();
     showCounters();
     if (alerts.length) fill(byId("announcer"), `New alert: ${alerts[0].summary}`);
@@ -141,11 +143,12 @@ const KEYS = [
   { keys: ["x"], does: "Acknowledge an alert", run: press("acknowledge"), acts: true },
   { keys: ["b"], does: "Accept the level as baseline", run: press("accept"), acts: true },
   { keys: ["s"], does: "Shelve a source", run: press("shelve", "shelve-source"), acts: true },
+  { keys: ["r"], does: "Save the item's raw data", run: press("raw"), acts: true },
   { keys: ["q"], does: "Queue", run: press("queue-tab") },
   { keys: ["f"], does: "Fleet", run: press("fleet-tab") },
   { keys: ["l"], does: "Event log", run: press("events-tab") },
   { keys: ["/"], does: "Search", run: () => view.search.select() },
-  { keys: ["e"], does: "Export the list as CSV", run: press("export", "export-events") },
+  { keys: ["e"], does: "Export the list as CSV", run: press("export", "export-events", "export-quality") },
   { keys: ["t"], does: "Light or dark", run: press("theme") },
   { keys: ["?"], does: "These keys", run: press("help") },
 ].filter(({ acts }) => live || !acts);

@@ -1,4 +1,4 @@
-// The listed items or events as a file for a spreadsheet.
+// What is listed, or an item's raw data, as a file for a spreadsheet.
 
 const ITEM_COLUMNS = [
   "id",
@@ -46,6 +46,20 @@ function exportCsv(name, columns, items) {
   const rows = [columns, ...items.map((item) => columns.map((column) => csvCell(item, column)))];
   // Excel takes a file for UTF-8 only if it starts with a byte-order mark.
   saveFile(name, new Blob(["\ufeff", ...rows.map((row) => `${row.join(",")}\r\n`)], { type: "text/csv" }));
+}
+
+async function exportRaw(item) {
+  byId("raw").disabled = true;
+  toast("Reading the raw data from Kafka…");
+  try {
+    const response = await respond(`${itemPath(item.id)}/export`, null, 120000);
+    saveFile(item.id, await response.blob());
+    const warnings = decodeURIComponent(response.headers.get("X-Warnings") ?? "");
+    toast(warnings ? `Saved, but ${warnings}` : `Saved the raw data of ${item.id}`, { failed: Boolean(warnings) });
+  } catch (error) {
+    toast(`No raw data: ${error.message}`, { failed: true });
+  }
+  byId("raw").disabled = false;
 }
 
 function saveFile(name, file) {

@@ -16,6 +16,7 @@ class ItemPane {
     for (const verdict of VERDICTS) byId(verdict).onclick = () => judge(this.item, verdict);
     byId("acknowledge").onclick = () => answer(this.item, "acknowledge", { undo: false });
     byId("accept").onclick = () => toggleAccepted(this.item);
+    byId("raw").onclick = () => exportRaw(this.item);
     byId("shelve").onclick = () => toggleShelved(this.item.sources);
     byId("item-context").onclick = ({ target }) => {
       if (target.dataset.takesBack) takeBack(this.item, target.dataset.takesBack);

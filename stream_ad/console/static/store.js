@@ -27,7 +27,9 @@ function currentItem(id) {
   return item;
 }
 
-async function request(path, body, patience = body ? 60000 : 8000) {
+const request = async (...asked) => (await respond(...asked)).json();
+
+async function respond(path, body, patience = body ? 60000 : 8000) {
   const response = await fetch(new URL(path, location.origin + location.pathname), {
     signal: AbortSignal.timeout(patience),
     ...(body && {
@@ -36,7 +38,7 @@ async function request(path, body, patience = body ? 60000 : 8000) {
       body: JSON.stringify(body),
     }),
   });
-  if (response.ok) return response.json();
+  if (response.ok) return response;
   const refusal = await response.json().catch(() => ({}));
   throw Object.assign(new Error(refusal.error ?? `status ${response.status}`), { status: response.status });
 }
