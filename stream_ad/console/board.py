@@ -17,6 +17,7 @@ MAX_ITEMS = 20_000
 MAX_BYTES = 256 * 2**20
 RECENT_SCORES = 300
 SHELVE_REPORTED_S = 2.0  # the desk reports once a second
+SHELVE_APPLIED_S = 10.0  # a live detector has long reported it by then
 
 
 class Changes(Struct):
@@ -105,7 +106,12 @@ class Board:
     def shelves(self) -> list[Shelve]:
         """Those that may still hold."""
         shelves = {it.source: it for it in (self._desk.shelves if self._desk else [])} | self._recently_sent()
-        return [it for it in shelves.values() if it.seconds or it.rows]
+        return [it for it in shelves.values() if (it.seconds or it.rows) and not self._has_run_out(it)]
+
+    def _has_run_out(self, shelve: Shelve) -> bool:
+        """The detector counts in rows or in the source's own time, so it has the last word."""
+        status, updated = self._sources.get(shelve.source), self._updated.get(shelve.source, 0.0)
+        return bool(status and status.state != "shelved" and updated > (shelve.time or 0) + SHELVE_APPLIED_S)
 
     def _recently_sent(self) -> dict[str, Shelve]:
         since = time.time() - SHELVE_REPORTED_S

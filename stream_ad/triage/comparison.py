@@ -86,15 +86,19 @@ def _goes_further(member: Member, known: Member) -> bool:
     )
 
 
-def is_repeat(member: Member, known: Member, times: float) -> bool:
-    """For two separate events: whether a member is the same trouble on the same source, and no worse."""
+def is_same_trouble(member: Member, known: Member) -> bool:
+    """Channels tell the PMUs of one source apart. A location cannot, as the diagnosis may revise it."""
     new, old = member.episode, known.episode
     channels = new.channels if member.family == LOST_DATA else new.channels[:1]
+    return (new.source, new.cause) == (old.source, old.cause) and set(channels) <= set(old.channels)
+
+
+def is_repeat(member: Member, known: Member, times: float) -> bool:
+    """For two separate events: whether a member is the same trouble again, and no worse."""
+    new, old = member.episode, known.episode
     return (
-        (new.source, new.cause) == (old.source, old.cause)
-        and (member.place == known.place or not (new.location and old.location))
+        is_same_trouble(member, known)
         and new.event in (None, old.event)
-        and set(channels) <= set(old.channels)
         and is_no_news(member, known, times)
         and member.lasted_s <= longest_s(known, times)
         and not _goes_further(member, known)

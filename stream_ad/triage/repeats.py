@@ -34,7 +34,7 @@ APART_WINDOWS = 3  # for slow sources
 QUIET_S = 600.0  # the least pause that ends chatter once it has begun
 SMALLEST_SHARE = 0.5  # of an event's size: smaller ones that follow it are not that event again
 LATE_CLOSING_S = 60.0  # the detector closes an episode only once it is sure of the end
-NEAREST_JUDGED = 8  # tried for each episode, which bounds the cost on a source with many verdicts
+MOST_TRIED = 8  # of a source's recent or judged items, which bounds what an episode costs on a busy one
 TOLD_IN_FULL = 4  # repeats of a run that keep their evidence and revise the item; later, each doubling does
 MOST_EPISODES = 500  # of an item's listed repeats, and of its demoted ones: about 1 MB
 
@@ -155,17 +155,24 @@ class Repeats:
                 continue
             onset = min(it.episode.start for it in self._ledger.occurrence(last.serial))
             for first in self._recent_items(member, onset, rule.apart_s):
-                if first is not last and not first.dismissed and self._is_same_again(last, first):
+                may_gather = (
+                    first is not last and not first.dismissed and self._original(member, first, 0, False)
+                )
+                if may_gather and self._is_same_again(last, first):
                     yield first, [last]
 
     def _recent_items(self, member: Member, time: float, within_s: float) -> list[Group]:
-        """The alerts with an episode on a member's source at most so long before a time, newest first."""
-        index = self._ledger.index
+        """The alerts that had a member's trouble at most so long before a time, newest first."""
+        index, groups = self._ledger.index, dict[int, Group]()
         since = index["end"] if member.episode.condition else index["start"]
         near = (index["start"] < time) & (since >= time - within_s) & (index["family"] == member.family)
         near &= of_source(index, member) & index["alert"] & ~index["superseded"]
-        groups = (self._ledger.groups[serial] for serial in np.unique(index["group"][near])[::-1].tolist())
-        return [group for group in groups if group.priority == "alert"]
+        for known in reversed(self._ledger.where(near)):
+            if known.group not in groups and comparison.is_same_trouble(member, known):
+                groups[known.group] = self._ledger.groups[known.group]
+                if len(groups) == MOST_TRIED:
+                    break
+        return [group for group in groups.values() if group.priority == "alert"]
 
     def _is_same_again(self, later: Group, first: Group) -> bool:
         """Each must be like the other, or a trip would gather the small dips that follow it."""
@@ -186,14 +193,13 @@ class Repeats:
         judged = [
             known
             for known in self._ledger.where(of_source(index, member) & index["labelled"] & ~index["demoted"])
-            if known.embedding.space == member.embedding.space
-            and set(member.episode.channels[:1]) <= set(known.episode.channels)
+            if known.embedding.space == member.embedding.space and comparison.is_same_trouble(member, known)
         ]
         if not judged:
             return None
         differences = difference(np.array([it.embedding.vector for it in judged]), member.embedding.vector)
         # Of equals, the later one decides.
-        for place in np.lexsort((-np.arange(len(judged)), differences))[:NEAREST_JUDGED]:
+        for place in np.lexsort((-np.arange(len(judged)), differences))[:MOST_TRIED]:
             known = judged[place]
             if comparison.is_repeat(member, known, comparison.NOISE) and comparison.looks_alike(
                 member, known

@@ -1,6 +1,7 @@
 import json
 
 from stream_ad.console.board import RECENT_SCORES, Board
+from stream_ad.records import DeskStatus, Shelve
 from tests.console.support import make_item, make_status
 
 
@@ -45,3 +46,13 @@ def test_recent_scores_are_bounded_follow_the_clock_and_go_with_their_source():
     assert board.scores(["bus-7"])["bus-7"].times == [5]
     board.put_sources([])
     assert (board.sources(), board.scores(["bus-7"])) == ([], {})
+
+
+def test_a_shelve_is_shown_until_the_detector_says_that_it_is_over():
+    board, shelve = Board(), Shelve(source="bus-7", rows=30, time=1.0)
+    figures = {"budget_left": 0, "pool": 0, "open_items": 0, "verdicts": 0, "demoted": 0}
+    board.put_desk(DeskStatus(budget_per_hour=0, shelves=[shelve], **figures))
+    board.put_sources([make_status(state="shelved")])
+    assert board.shelves() == [shelve]
+    board.put_sources([make_status()])
+    assert board.shelves() == []

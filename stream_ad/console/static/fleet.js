@@ -70,7 +70,7 @@ class FleetView {
       element("span.number", formatRatio(scoreRatio(status))),
       drawn
         ? sparkline(trace, [trace.times[0], trace.times.at(-1)])
-        : element("span.clip.muted", stateDetail(status)),
+        : withProperties(element("span.clip.muted", stateDetail(status)), { title: stateDetail(status) }),
     );
   }
 
