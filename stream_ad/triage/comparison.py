@@ -48,6 +48,21 @@ def is_no_news(member: Member, known: Member, times: float) -> bool:
     )
 
 
+def adds_nothing(member: Member, known: Member, times: float) -> bool:
+    """For a revision of an answered episode, or a late view of its event.
+
+    Lost data has no size, so it is worse if it takes in more channels, or outlasts a loss that has ended.
+    """
+    new, old = member.episode, known.episode
+    if member.family != LOST_DATA:
+        is_within = True
+    elif new.id == old.id:
+        is_within = set(new.channels) <= set(old.channels)
+    else:
+        is_within = old.state == "open" or member.end - new.start <= longest_s(known, times)
+    return is_within and is_no_news(member, known, times)
+
+
 def looks_alike(member: Member, known: Member) -> bool:
     return (
         member.embedding.space == known.embedding.space

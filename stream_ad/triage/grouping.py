@@ -72,7 +72,7 @@ class Grouping:
         group = ledger.groups[known.group]
         promoted = known.episode.priority == "review"
         if group.answered and (
-            promoted or not comparison.is_no_news(member, known, comparison.margin(group))
+            promoted or not comparison.adds_nothing(member, known, comparison.margin(group))
         ):
             self._supersede(known)
             if not self._join_unanswered([member]):
@@ -163,7 +163,7 @@ class Grouping:
     def _join_answered(self, member: Member, group: Group) -> bool:
         """A late view of an answered event is no news, unless it is different or worse."""
         for known in self._ledger.occurrence(group.serial):
-            if comparison.is_no_news(member, known, comparison.margin(group)):
+            if comparison.adds_nothing(member, known, comparison.margin(group)):
                 member.answered_severity = known.known_severity
                 self._ledger.move([member], group)
                 return True

@@ -201,6 +201,20 @@ def test_a_long_gap_is_not_hidden_behind_short_ones_even_while_it_is_silent(answ
     assert unanswered(queue)[-1].summary == "a: no records for 3000 s."
 
 
+@each_answer
+def test_an_answered_loss_hides_no_longer_or_wider_one_that_began_with_it(answer):
+    queue, gap, frozen = (
+        Queue(),
+        loss("a", 0, 15),
+        loss("a", 5000, cause="frozen", channels=["f"], state="open"),
+    )
+    queue.each([gap, answer(gap.id), loss("b", 0, 14), loss("c", 0, 3000)])
+    queue.each([frozen, answer(frozen.id), revised(frozen, end=9000.0)])
+    assert [item.sources for item in unanswered(queue)] == [["c"]]
+    queue.send(revised(frozen, revision=2, channels=["f", "v"]))
+    assert len(unanswered(queue)) == 2
+
+
 def test_recurring_loss_tells_its_longest():
     queue = Queue()
     queue.live(loss("a", 200 * n, seconds) for n, seconds in enumerate([15, 12, 20, 14]))
