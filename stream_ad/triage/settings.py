@@ -32,7 +32,7 @@ class PolicySettings:
     """The defaults are those of the Meta-AAD paper."""
 
     method: Method = setting("default", "The meta-features and the decision process to train on.")
-    steps: int | None = setting(None, "Decisions to learn from. [default: 10000; published: 200000]")
+    steps: int | None = setting(None, "Decisions to learn from. [default: 20000; published: 200000]")
     gamma: float = setting(0.6, "Discount: 0 cares for the next answer alone, near 1 for the long run.")
     anomaly_reward: float = setting(1.0, "Reward for asking about an anomaly.")
     normal_reward: float = setting(-0.1, "Reward for asking about a normal row.")
@@ -43,7 +43,7 @@ class PolicySettings:
 
     @property
     def total_steps(self) -> int:
-        return self.steps or {"default": 10_000, "published": 200_000}[self.method]
+        return self.steps or {"default": 20_000, "published": 200_000}[self.method]
 
     def __post_init__(self) -> None:
         if not 0 <= self.gamma <= 1:

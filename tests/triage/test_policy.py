@@ -1,5 +1,7 @@
 import json
+from pathlib import Path
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,8 +10,10 @@ import torch
 from replay.bench.review import searches
 from replay.bench.review.fleet import simulate, work
 from stream_ad.errors import UserError
+from stream_ad.packing import stored_array
+from stream_ad.triage.policy.advisers import Advisers
 from stream_ad.triage.policy.features import PublishedFeatures, ScoredRows
-from stream_ad.triage.policy.network import load_policy
+from stream_ad.triage.policy.network import equal_weights, forward, load_policy
 from stream_ad.triage.settings import PolicySettings
 from stream_ad.triage.training import ppo
 from stream_ad.triage.training.discovery import Labelled, discover, read_labelled
@@ -81,14 +85,38 @@ def test_ppo_takes_a_loss_for_a_later_gain_only_if_gamma_says_so():
 
 
 @pytest.mark.parametrize("method", ["default", "published"])
-def test_training_repeats_from_a_seed_and_its_file_serves_the_desk(method, tmp_path, monkeypatch):
-    monkeypatch.setattr("stream_ad.triage.training.trainer.VARIANTS", 4)
+def test_training_repeats_from_a_seed_and_its_file_serves_the_desk(method, tmp_path):
     for name in "ab":
         train_policy([one_column_matters(1, 120)], PolicySettings(method=method, steps=512)).save(
             tmp_path / name
         )
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     queue = Queue(policy=str(tmp_path / "a"))
+    queue.send(*(candidate("a", 100 * n) for n in range(20)))
+    assert len(queue.flush()) == 6
+
+
+@pytest.mark.parametrize(("method", "width"), [("default", Advisers.count), ("published", 6)])
+def test_training_and_use_give_the_same_preferences(method, width):
+    policy, features = load_policy(method), np.random.default_rng(0).normal(size=(3, 5, width)).astype("f")
+    layers = [tuple(map(torch.from_numpy, layer)) for layer in policy.layers]
+    batched = forward(method, layers, torch.from_numpy(features), torch).numpy()
+    assert batched == pytest.approx(np.array([policy.preference(it) for it in features]), abs=1e-4)
+
+
+def test_a_format_1_policy_keeps_its_weights_and_still_works():
+    path = Path(__file__).with_name("default-format-1.policy")
+    stored = msgspec.msgpack.decode(path.read_bytes())
+    old_weights, old_biases = map(stored_array, msgspec.msgpack.decode(stored["body"])["layers"][0])
+    policy = load_policy(str(path))
+    [(weights, biases)], [(_, untrained)] = policy.layers, equal_weights().layers
+    # The score, the stretched view's Gaussian process, its record, and the score's reach.
+    new, old = [0, 9, 22, 26], [0, 17, 43, 52]
+    assert stored["format"] == 1 and biases.shape == untrained.shape
+    assert (weights[new] == old_weights[old]).all() and (biases[new] == old_biases[old]).all()
+    assert biases[6] == untrained[6] and not weights[6].any()
+    assert sum(found(policy, one_column_matters(seed)) for seed in range(3)) >= 55
+    queue = Queue(policy=str(path))
     queue.send(*(candidate("a", 100 * n) for n in range(20)))
     assert len(queue.flush()) == 6
 
@@ -168,3 +196,5 @@ def test_the_default_finds_more_attacks_than_the_top_scores_on_a_simulated_fleet
         len(set().union(*map(shift.shown, work(shift, policy, 0)))) for policy in ("top-score", "default")
     )
     assert default > top
+    table = shift.labelled()
+    assert len(shift.attacks) / 2 < (table["label"] == "anomaly").sum() < len(table) / 4

@@ -11,7 +11,12 @@ from stream_ad.triage.settings import PolicySettings
 
 @click.command()
 @files_argument
-@click.option("--policy", default="default", metavar="NAME|FILE", help="default, published or a file.")
+@click.option(
+    "--policy",
+    default="default",
+    metavar="NAME|FILE",
+    help="default, published, equal (untrained) or a file.",
+)
 @click.option(
     "--halves", is_flag=True, help="Train --method on each alphabetical half, and run it on the other."
 )

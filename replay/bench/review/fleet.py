@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from replay.simulator.faults import Fault, FaultKind, Injector
 from replay.simulator.grid import Grid, as_frame, pmu_names
@@ -12,6 +13,7 @@ from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.records import Episode, Item, Verdict
 from stream_ad.triage.desk import Desk
+from stream_ad.triage.policy.memory import Embedding
 from stream_ad.triage.settings import DeskSettings
 
 SOURCES = 4
@@ -36,9 +38,20 @@ class Shift:
 
     def shown(self, item: Item) -> set[int]:
         """The attacks that an item puts before the analyst."""
+        return set[int]().union(*(self._during(self._by_id[it]) for it in item.episodes))
+
+    def labelled(self) -> pd.DataFrame:
+        """The episodes of the commonest space as the policy sees them, and whether each shows an attack."""
+        embeddings = [Embedding.of(episode) for episode in self.episodes]
+        table = pd.DataFrame([it.vector for it in embeddings]).add_prefix("x")
+        table["severity"] = [it.score for it in embeddings]
+        table["label"] = ["anomaly" if self._during(it) else "nominal" for it in self.episodes]
+        spaces = pd.Series([it.space for it in embeddings])
+        return table[spaces == spaces.mode()[0]].dropna(axis="columns")
+
+    def _during(self, episode: Episode) -> set[int]:
         return {
             number
-            for episode in map(self._by_id.__getitem__, item.episodes)
             for number, (source, fault) in enumerate(self.attacks)
             if episode.source == source
             and episode.start <= fault.start + fault.seconds + TAIL_S

@@ -12,7 +12,7 @@ import numpy as np
 from replay.bench.output import Row
 from stream_ad.errors import UserError
 from stream_ad.records import Ints
-from stream_ad.triage.policy.network import load_policy
+from stream_ad.triage.policy.network import equal_weights, load_policy
 from stream_ad.triage.settings import PolicySettings
 from stream_ad.triage.training.discovery import Labelled, discover
 
@@ -24,7 +24,7 @@ Runs = dict[str, list[list[Ints]]]  # by method, seed and table
 
 
 def by_policy(name: str) -> Search:
-    policy = load_policy(name)
+    policy = equal_weights() if name == "equal" else load_policy(name)
     return lambda tables, seed: [discover(policy, table, QUERIES, seed) for table in tables]
 
 

@@ -1,5 +1,7 @@
 """`bench triage`: distinct attacks that reach the analyst of a simulated fleet."""
 
+from pathlib import Path
+
 import click
 
 from replay.bench.output import Row, print_rows
@@ -17,16 +19,27 @@ DESKS = {
 @click.command()
 @click.option("--hours", default=12.0, show_default=True, type=click.FloatRange(0.5), help="Of each run.")
 @click.option("--seeds", default=3, show_default=True, type=click.IntRange(1), help="Runs to add up.")
+@click.option(
+    "--seed", "first", default=0, show_default=True, type=click.IntRange(0), help="Of the first run."
+)
+@click.option(
+    "--tables",
+    type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
+    metavar="FOLDER",
+    help="Also save each run's episodes there, as a table for train-policy.",
+)
 @json_option
-def triage(hours: float, seeds: int, as_json: bool) -> None:
+def triage(hours: float, seeds: int, first: int, tables: Path | None, as_json: bool) -> None:
     """Weak attacks found among harmless switching, with 6 reviews an hour and late, partly wrong verdicts."""
     from collections import Counter
 
     from replay.bench.review.fleet import simulate, work
 
     totals = {name: Counter[str]() for name in DESKS}
-    for seed in range(seeds):
+    for seed in range(first, first + seeds):
         shift = simulate(hours, seed)
+        if tables:
+            shift.labelled().to_csv(tables / f"fleet-{seed}.csv", index=False)
         for name, (policy, answers) in DESKS.items():
             queue = work(shift, policy, seed, answers)
             alerts = [item for item in queue if item.priority == "alert"]

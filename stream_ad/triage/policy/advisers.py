@@ -2,68 +2,29 @@
 
 Every adviser gives each row a number that is higher for a likelier anomaly. For a judged row it answers as if
 that verdict were unknown, so its record is honest and the policy can lean on those that suit this data.
-"""
 
-from functools import cached_property
-from typing import NamedTuple
+Arrays here hold the reference rows first, then the rows to rank, and the judged rows last.
+"""
 
 import numpy as np
 
 from stream_ad.records import Flags, Ints, Singles
-from stream_ad.triage.policy.features import (
-    ScoredRows,
-    distance_blocks,
-    evenly,
-    squared_distances,
-    standardise,
-)
+from stream_ad.triage.policy.exploration import explore
+from stream_ad.triage.policy.features import ScoredRows
+from stream_ad.triage.policy.geometry import cosines, evenly, squared_distances
+from stream_ad.triage.policy.views import Outlying, Views
 
-OUTLYING = 5
-ADVISERS = OUTLYING + 3 * 6 + 3
+OUTLYING = len(Outlying._fields)
+ADVISERS = OUTLYING + 7
 WEIGHED = 2 * ADVISERS + OUTLYING
 CONTEXT = 2
-REFERENCE_ROWS = 128  # background rows against which the advice is scaled
-BASE_RATE = np.float32(0.1)
 
-
-def _unit(x: Singles, background: Ints) -> Singles:
-    """Scaled so that distances mean the same at any width."""
-    scaled: Singles = x / (np.sqrt(x[background].var(0).sum()) + np.float32(1e-6))
-    return scaled.clip(-1e3, 1e3)  # a background of equal rows has no scale
-
-
-def _whiten(x: Singles, background: Ints, shrinkage: float) -> Singles:
-    x = x - x[background].mean(0)
-    sample = x[background].astype(np.float64)
-    covariance = sample.T @ sample / len(sample)
-    covariance += (shrinkage * covariance.diagonal().mean() + 1e-6) * np.eye(len(covariance))
-    return _unit(x @ np.linalg.inv(np.linalg.cholesky(covariance)).T.astype(np.float32), background)
-
-
-def _ranks(x: Singles, background: Ints) -> Singles:
-    """Each column's logit of its rank, which has about unit variance whatever the column's shape."""
-    shares = np.array(
-        [
-            np.searchsorted(ordered, column, "left") + np.searchsorted(ordered, column, "right") + 1
-            for ordered, column in zip(np.sort(x[background].T), x.T, strict=True)
-        ],
-        np.float32,
-    ).T / (2 * len(background) + 2)
-    logits = np.log(shares / (1 - shares)) / 1.8
-    return logits - logits[background].mean(0)  # type: ignore[no-any-return]
-
-
-def _squash(values: Singles, sample: Singles) -> Singles:
-    scaled: Singles = (values - sample.mean(-1, keepdims=True)) / (sample.std(-1, keepdims=True) + 0.05)
-    return np.arcsinh(scaled)
-
-
-def _regress(kernel: np.ndarray, noise: float, anomalous: Flags) -> tuple[Singles, Singles]:
-    """A Gaussian process on the verdicts: its weights, and its answer for each verdict from the others."""
-    inverse = np.linalg.inv(kernel + noise * np.eye(len(kernel))).astype(np.float32)
-    targets = anomalous.astype(np.float32) - BASE_RATE
-    weights = inverse @ targets
-    return weights, targets - weights / inverse.diagonal()
+# Round values from trials on the training tables. The learnt weights make up for their scale.
+REFERENCE_ROWS = 96  # of the background, against which advice is scaled
+RECENT = 10  # verdicts in the hit rate
+PRIOR_VERDICTS = 2  # a record on this many verdicts of a class counts half
+BASE_RATE = np.float32(0.1)  # of anomalies, before any verdict
+LEAST_SPREAD = 0.05  # of advice; less is not scaled up
 
 
 def _outranks(these: Singles, those: Singles) -> Singles:
@@ -73,49 +34,37 @@ def _outranks(these: Singles, those: Singles) -> Singles:
     return share
 
 
-class _View(NamedTuple):
-    """Rows as points, with each row's distances to the background."""
+def _regress(kernel: Singles, anomalous: Flags, noise: float) -> Singles:
+    """A Gaussian process on the verdicts, from a kernel of (judged, rows). Each is left out in turn."""
+    count = len(anomalous)
+    inverse = np.linalg.inv(kernel[:, -count:] + noise * np.eye(count)).astype(np.float32)
+    targets = anomalous.astype(np.float32) - BASE_RATE
+    weights = inverse @ targets
+    answers = np.concatenate([weights @ kernel[:, :-count], targets - weights / inverse.diagonal()])
+    return np.asarray(np.arcsinh(2 * answers))
 
-    points: Singles
-    mean: Singles
-    spread: Singles
-    nearest: Singles  # mean of the nearest three
-    fifth: Singles
-    twentieth: Singles
 
-    @classmethod
-    def of(cls, points: Singles, background: Ints) -> "_View":
-        places, summaries = np.minimum(np.arange(21), len(background) - 1), []
-        for block in distance_blocks(points, points[background]):
-            near = np.sort(np.partition(block, places[-1])[:, places])[:, 1:] + np.float32(0.02)
-            summaries.append(
-                (block.mean(1), block.std(1) + 1e-3, near[:, :3].mean(1), near[:, 4], near[:, -1])
-            )
-        return cls(points, *np.concatenate(summaries, axis=1))
+def _nearness(squares: Singles) -> Singles:
+    """A Gaussian kernel, as wide as the judged rows' distance from the reference rows."""
+    width = squares[:, :REFERENCE_ROWS].mean() / 2 + np.float32(1e-3)
+    return np.asarray(np.exp(squares / -width))
 
-    def take(self, rows: Ints) -> "_View":
-        return _View(*(part[rows] for part in self))
 
-    def advise(self, anomalous: Flags) -> Singles:
-        """(6, rows), where the reference rows come first and the judged ones last."""
-        advice, count = np.zeros((6, len(self.points)), np.float32), len(anomalous)
-        if not count:
-            return advice
-        squares = squared_distances(self.points[-count:], self.points)
-        kernel = np.exp(squares * (-2 / (squares[:, :REFERENCE_ROWS].mean() + np.float32(1e-3))))
-        weights, left_out = _regress(kernel[:, -count:], 0.3, anomalous)
-        advice[0] = 2 * np.concatenate([weights @ kernel[:, :-count], left_out])
-        distances, itself = np.sqrt(squares), np.arange(count)
-        distances[itself, itself - count] = self.mean[-count:]
-        for first, sign, to_class in ((1, 1, distances[~anomalous]), (3, -1, distances[anomalous])):
-            if len(to_class):
-                nearest = to_class.min(0)
-                advice[first : first + 2] = (
-                    sign * ([nearest, to_class.mean(0)] - self.mean) / (2 * self.spread)
-                )
-                if sign < 0:
-                    advice[5] = -np.arcsinh(np.log((nearest + 0.02) / self.fifth))
-        return advice.clip(-8, 8)
+def _stretched(columns: Singles, usual: Singles, anomalous: Flags) -> Singles:
+    """Columns stretched by how well they set anomalies apart: plain distance hides the telling one.
+
+    The small numbers are priors, which draw each estimate towards the column's `usual` variance.
+    """
+    judged = columns[-len(anomalous) :]
+    hits, misses = judged[anomalous], judged[~anomalous]
+    mean = hits.sum(0) / (len(hits) + 1)
+    variance = (((hits - mean) ** 2).sum(0) + 2 * usual) / (len(hits) + 2)
+    relevance = mean**2 / (variance + 0.3 * usual) + np.maximum(np.log(usual / variance), 0) / 2
+    if len(misses):
+        apart = (mean - misses.mean(0)) ** 2 / (variance + misses.var(0) + usual / 2)
+        relevance = relevance / 2 + apart * len(misses) / (len(misses) + 3)
+    relevance += 0.05 * relevance.mean() + 1e-6
+    return np.asarray(columns * np.sqrt(relevance / (relevance @ usual)))
 
 
 class Advisers:
@@ -124,105 +73,62 @@ class Advisers:
     count = WEIGHED + CONTEXT
 
     def __init__(self, scored: ScoredRows) -> None:
-        background = scored.background
-        z = 3 * np.arcsinh(standardise(scored.x, background) / 3)
-        self._views = [
-            _View.of(it, background) for it in (_unit(z, background), _whiten(z, background, 0.01))
-        ]
-        plain, white = self._views
-        sizes = [plain.twentieth, white.nearest, white.nearest / white.twentieth, white.mean + 0.02]
-        outlying = standardise(np.column_stack([scored.score, *np.log(sizes)]), background).clip(-5, 8)
-        self._outlying = (outlying + _ranks(outlying, background)) / 2
-        self._tails = np.log1p(np.maximum(np.hstack([z, -z]) - 0.5, 0) ** 2)
-        self._reference = np.resize(background[evenly(len(background), REFERENCE_ROWS)], REFERENCE_ROWS)
-        self._z, self._background, self._raw_outlying = z, background, outlying
-
-    @cached_property
-    def _columns(self) -> Singles:
-        """Like the next two, needed only once an anomaly is known."""
-        return np.asarray((self._z + _ranks(self._z, self._background)) / 2)
-
-    @cached_property
-    def _variance(self) -> Singles:
-        return np.asarray(self._columns[self._background].var(0) + np.float32(1e-3))
-
-    @cached_property
-    def _bases(self) -> list[Singles]:
-        halves = np.maximum(np.hstack([self._columns, -self._columns]) - 0.5, 0)
-        shrunk = ((self._raw_outlying, 0.3), (self._columns, 0.3), (halves, 1))
-        bases = [_whiten(points, self._background, shrinkage) for points, shrinkage in shrunk]
-        return [bases[0], np.hstack(bases) / np.float32(3**0.5)]
+        self._views = Views(scored)
+        sample = scored.background[evenly(len(scored.background), REFERENCE_ROWS)]
+        self._reference = np.resize(sample, REFERENCE_ROWS)
 
     def __call__(self, rows: Ints, judged: Ints, anomalous: Flags) -> Singles:
-        every, after = np.concatenate([self._reference, rows, judged]), REFERENCE_ROWS + len(rows)
+        features = np.zeros((self.count, len(rows)), np.float32)
         if not anomalous.any():
-            features = np.zeros((len(rows), self.count), np.float32)
-            features[:, 0] = self._explore(every, anomalous)[REFERENCE_ROWS:after]
-            return features
-        views = [*(view.take(every) for view in self._views), self._relevant(every, judged, anomalous)]
+            features[0] = explore(self._views, rows, judged)
+            return features.T
+        every = np.concatenate([self._reference, rows, judged])
+        ranked = slice(REFERENCE_ROWS, REFERENCE_ROWS + len(rows))
         advice = np.vstack(
-            [
-                self._outlying[every].T,
-                *(view.advise(anomalous) for view in views),
-                *(self._linear(basis[every], anomalous) for basis in self._bases),
-                self._by_tail(self._tails[every], anomalous),
-            ],
-            dtype=np.float32,
+            [self._views.outlying[every].T / 2, *self._learn(every, anomalous)], dtype=np.float32
         )
-        usual, verdicts = advice[:, :REFERENCE_ROWS], advice[:, after:]
+        usual, verdicts = advice[:, :REFERENCE_ROWS], advice[:, ranked.stop :]
         hits, misses = verdicts[:, anomalous], verdicts[:, ~anomalous]
         found, missed = hits.shape[1], misses.shape[1]
-        record = _outranks(hits, misses) / (1 + 2 / found + 2 / max(missed, 1))
-        reach = _outranks(hits[:OUTLYING], usual[:OUTLYING]) * found / (found + 2)
-        advice = advice[:, REFERENCE_ROWS:after]
-        scaled = _squash(advice, usual)
-        recent = (anomalous[-10:].sum() + 0.5) / (len(anomalous[-10:]) + 1)
-        context = [np.log1p(found) / 2 - 1, 2 * recent - 1]
-        parts = [advice, scaled * record[:, None], scaled[:OUTLYING] * reach[:, None]]
-        return np.vstack([*parts, np.repeat(np.array(context)[:, None], len(rows), 1)], dtype=np.float32).T
-
-    def _explore(self, rows: Ints, anomalous: Flags) -> Singles:
-        """Until an anomaly is known, four ways to look take turns, as each fails on some kinds of data."""
-        if (turn := len(anomalous) % 4) == 3:  # the far end of a column that has been tried little
-            tails = self._tails[rows]
-            return np.asarray((tails / (1 + tails[-len(anomalous) :].sum(0))).max(1))
-        score, remote, unusual, isolated, _ = self._outlying[rows].T
-        unexplored = self._views[turn // 2].take(rows).advise(anomalous)[1:3].sum(0)
-        return np.asarray(unexplored + (2 * score, 0.01 * remote, unusual + isolated)[turn])
-
-    def _relevant(self, rows: Ints, judged: Ints, anomalous: Flags) -> _View:
-        """Columns stretched by how well they set anomalies apart: plain distance hides the telling one."""
-        hits, misses, usual = (
-            self._columns[judged[anomalous]],
-            self._columns[judged[~anomalous]],
-            self._variance,
+        record = _outranks(hits, misses) / (1 + PRIOR_VERDICTS / found + PRIOR_VERDICTS / max(missed, 1))
+        reach = _outranks(hits[:OUTLYING], usual[:OUTLYING]) / (1 + PRIOR_VERDICTS / found)
+        spread = usual.std(1, keepdims=True) + LEAST_SPREAD
+        scaled = np.arcsinh((advice[:, ranked] - usual.mean(1, keepdims=True)) / spread)
+        features[:WEIGHED] = np.vstack(
+            [advice[:, ranked], scaled * record[:, None], scaled[:OUTLYING] * reach[:, None]]
         )
-        mean = hits.sum(0) / (len(hits) + 1)
-        variance = (((hits - mean) ** 2).sum(0) + 2 * usual) / (len(hits) + 2)
-        relevance = mean**2 / (variance + 0.3 * usual) + np.maximum(np.log(usual / variance), 0) / 2
-        if len(misses):
-            apart = (mean - misses.mean(0)) ** 2 / (variance + misses.var(0) + usual / 2)
-            relevance = relevance / 2 + apart * len(misses) / (len(misses) + 3)
-        relevance += 0.05 * relevance.mean() + 1e-6
-        points = self._columns[rows] * np.sqrt(relevance / (relevance @ usual))
-        # The weights change with each verdict, so distances to the background are estimated and not measured.
-        mean = np.sqrt(np.einsum("ij,ij->i", points, points) + 1)
-        near = 0.3 * mean
-        return _View(points, mean, np.full_like(mean, 0.4), near, near, near)
+        hit_rate = (anomalous[-RECENT:].sum() + 0.5) / (len(anomalous[-RECENT:]) + 1)
+        features[WEIGHED:] = [[np.log1p(found) / 2 - 1], [2 * hit_rate - 1]]  # each from about -1 to 1
+        return features.T
 
-    @staticmethod
-    def _linear(points: Singles, anomalous: Flags) -> Singles:
-        judged = points[len(points) - len(anomalous) :]
-        weights, left_out = _regress(judged.astype(np.float64) @ judged.T + BASE_RATE, 2, anomalous)
-        answers = points[: len(points) - len(judged)] @ (weights @ judged) + BASE_RATE * weights.sum()
-        return np.arcsinh(2 * np.concatenate([answers, left_out]))
+    def _learn(self, rows: Ints, anomalous: Flags) -> list[Singles]:
+        """The advisers that learn from the verdicts. A stored policy depends on their order.
 
-    @staticmethod
-    def _by_tail(tails: Singles, anomalous: Flags) -> Singles:
-        """How far out a row lies on each side of each column, weighed by how often that side has paid."""
-        judged = tails[len(tails) - len(anomalous) :]
-        tried = judged / (judged.sum(1, keepdims=True) + 1) * (tails.shape[1] / 2) ** 0.5
-        paid = tried * anomalous[:, None]
-        answers = tails[: len(tails) - len(judged)] @ ((paid.sum(0) + 0.3) / (tried.sum(0) + 1))
-        left_out = (judged * (paid.sum(0) - paid + 0.3) / (tried.sum(0) - tried + 1)).sum(1)
-        return _squash(np.concatenate([answers, left_out]), answers[:REFERENCE_ROWS])
+        The joint kernel's parts count alike: no other mix that was tried found more in the training tasks.
+        """
+        views, count = self._views, len(anomalous)
+
+        def products(points: Singles) -> Singles:
+            return points[-count:] @ points.T
+
+        def squares(points: Singles) -> Singles:
+            return squared_distances(points[-count:], points)
+
+        stretched = _stretched(views.ranked[rows], views.ranked_variance, anomalous)
+        plain, outlying = views.plain[rows], views.outlying_white[rows]
+        partly_white, ranked_white = views.partly_white[rows], views.ranked_white[rows]
+        on_outlying = products(outlying)
+        linear = on_outlying + products(partly_white) + products(views.tails_white[rows])
+        joint = linear + products(ranked_white) + np.exp(-squares(outlying)) + 1
+        for points in (plain, partly_white, ranked_white):
+            apart, aligned = squares(points), (1 + cosines(points[-count:], points)) / 2
+            joint += np.exp(-apart) + np.exp(-np.sqrt(apart)) + np.square(np.square(np.square(aligned)))
+        return [
+            _regress(joint, anomalous, noise=5),
+            _regress(_nearness(squares(plain)), anomalous, noise=0.3),
+            _regress(_nearness(squares(views.white[rows])), anomalous, noise=0.3),
+            _regress(_nearness(squares(stretched)), anomalous, noise=0.3),
+            _regress(on_outlying + BASE_RATE, anomalous, noise=2),
+            _regress(np.asarray(linear / 3 + BASE_RATE), anomalous, noise=2),
+            _regress(products(stretched) + BASE_RATE, anomalous, noise=4),
+        ]

@@ -1,6 +1,5 @@
 """Meta-features: what a policy sees of a row, whatever the row's own columns mean."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,11 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ad.records import Flags, Ints, Singles
+from stream_ad.triage.policy.geometry import TINY, distance_blocks, squared_distances, standardise
 
 NEIGHBOURS = 5  # Meta-AAD leaves its k open
-TINY = 1e-6  # about the rounding error of float32
-MOST_DEVIATIONS = 1e3  # so that squared distances keep some precision in float32
-_BLOCK_CELLS = 1 << 18  # distances held at once: they stay in cache, and no n-by-n matrix exists
 
 
 @dataclass(frozen=True)
@@ -31,32 +28,6 @@ class Features(Protocol):
 
     def __call__(self, rows: Ints, judged: Ints, anomalous: Flags) -> Singles:
         """(rows, count), given the rows that have a verdict, oldest first."""
-
-
-def evenly(count: int, most: int) -> Ints:
-    return np.linspace(0, count - 1, min(count, most)).astype(np.int64)
-
-
-def standardise(values: NDArray[np.floating[Any]], background: Ints) -> Singles:
-    sample = values[background].astype(np.float64)
-    spread = sample.std(0)
-    spread = np.where(spread > TINY * np.abs(sample).max(0), spread, values.std(0, dtype=np.float64))
-    scaled: Singles = ((values - sample.mean(0)) / np.where(spread > 0, spread, 1)).astype(np.float32)
-    return scaled.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
-
-
-def squared_distances(a: Singles, b: Singles) -> Singles:
-    """(len(a), len(b)). With SciPy's `cdist`, or scikit-learn's, a decision takes 40% longer or more."""
-    squares: Singles = a @ (-2 * b.T)
-    squares += np.einsum("ij,ij->i", a, a)[:, None]
-    squares += np.einsum("ij,ij->i", b, b)
-    return np.abs(squares, out=squares)  # rounding can leave a zero slightly negative
-
-
-def distance_blocks(a: Singles, b: Singles) -> Iterator[Singles]:
-    height = max(_BLOCK_CELLS // len(b), 1)
-    for first in range(0, len(a), height):
-        yield np.sqrt(squared_distances(a[first : first + height], b))
 
 
 class PublishedFeatures:

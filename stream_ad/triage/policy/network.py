@@ -9,9 +9,9 @@ import numpy as np
 from msgspec import Struct
 
 from stream_ad.errors import UserError
-from stream_ad.packing import StoredFormat, write_atomically
+from stream_ad.packing import StoredFormat, stored_array, write_atomically
 from stream_ad.records import Singles
-from stream_ad.triage.policy.advisers import CONTEXT, Advisers
+from stream_ad.triage.policy.advisers import CONTEXT, WEIGHED, Advisers
 from stream_ad.triage.policy.features import Features, PublishedFeatures
 from stream_ad.triage.settings import Method
 
@@ -31,8 +31,8 @@ def forward(method: Method, layers: Sequence[tuple[Any, Any]], features: Any, li
     weights, biases = layers[-1]
     if method == "published":
         return values @ weights[0] + biases[0]
-    # The context sets a positive weight for each piece of advice. A free network learns the
-    # training tables' quirks, and does worse than the published method on any other.
+    # The context sets a positive weight for each piece of advice. A free network does no better on
+    # tables that it has not seen.
     values = values @ weights.T + biases
     trust = library.logaddexp(library.zeros_like(values), values)
     return (features[..., :-CONTEXT] @ trust[..., None])[..., 0]
@@ -50,7 +50,25 @@ class Policy(Struct, frozen=True):
         write_atomically(path, STORED.pack(self))
 
 
-STORED = StoredFormat("policy", Policy)
+def _to_13_advisers(policy: Any) -> Any:
+    """Format 1 had 26 advisers. Those that remain keep their weights, and new ones start as in training."""
+    if policy["method"] != "default":
+        return policy
+    [(weights, biases)] = policy["layers"]
+    was = np.array([0, 1, 2, 3, -1, -1, -1, 5, 11, 17, 23, 24, -1])  # each adviser's old place; -1 if new
+    places = np.concatenate([was, was + 26, was[:6] + 52])
+    is_new = np.concatenate([was, was, was[:6]]) < 0
+    weights, biases = stored_array(weights)[places], stored_array(biases)[places]
+    weights[is_new], biases[is_new] = 0, -1
+    return policy | {"layers": [(weights, biases)]}
+
+
+STORED = StoredFormat("policy", Policy, [_to_13_advisers])
+
+
+def equal_weights() -> Policy:
+    """The default method before any training."""
+    return Policy("default", [(np.zeros((WEIGHED, CONTEXT), np.float32), np.full(WEIGHED, -1, np.float32))])
 
 
 def load_policy(name: str) -> Policy:

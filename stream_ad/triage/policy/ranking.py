@@ -3,7 +3,9 @@
 import numpy as np
 
 from stream_ad.records import Ints, Singles
-from stream_ad.triage.policy.features import TINY, ScoredRows, evenly, squared_distances
+from stream_ad.triage.policy.exploration import SEARCHES
+from stream_ad.triage.policy.features import ScoredRows
+from stream_ad.triage.policy.geometry import TINY, evenly, squared_distances
 from stream_ad.triage.policy.memory import JudgedItems
 from stream_ad.triage.policy.network import FEATURES, Policy
 
@@ -43,7 +45,9 @@ def _consulted(vectors: Singles, memory: JudgedItems, spread: Singles) -> Ints:
     votes = np.bincount(squares.argmin(1), minlength=count)
     for members in (memory.anomalous, ~memory.anomalous):
         votes[np.flatnonzero(members)[-RECENT:]] = len(vectors) + 1
-    return np.sort(np.argsort(votes, kind="stable")[-CONSULTED:])
+    # Until an anomaly is known, the number of verdicts says which search has its turn.
+    kept = CONSULTED if memory.anomalous.any() else CONSULTED - (CONSULTED - count) % SEARCHES
+    return np.sort(np.argsort(votes, kind="stable")[-kept:])
 
 
 def rank(policy: Policy | None, vectors: Singles, scores: Singles, memory: JudgedItems) -> Ints:

@@ -35,7 +35,8 @@ class Labelled:
 
 def read_labelled(path: Path, score_column: str | None = None) -> Labelled:
     """Text columns are categories, and a hole takes its column's median."""
-    name, rows, anomalous = read_labelled_table(path, ReadSettings(time_column="none"))
+    # The header is not left to a guess, as columns are often named 0, 1, 2 and so on.
+    name, rows, anomalous = read_labelled_table(path, ReadSettings(time_column="none", header_rows=1))
     if anomalous.all():
         raise UserError(f"{path}: no row is labelled normal; write anomaly or nominal in its label column")
     numbers = pd.DataFrame(rows.values, columns=rows.layout.channels)

@@ -1,6 +1,6 @@
 """The decision processes on which policies are trained."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -53,23 +53,34 @@ class AskOrSkipProcess:
 
 
 class PickProcess:
-    """The process that a policy is used in: each step picks one row from the best of a table."""
+    """The process that a policy is used in: each step picks one row from the best of a task."""
 
-    LENGTH = 64
-    CHOICES = 32
-    SHORTLIST = 160
+    LENGTH = 64  # picks; most of a search's learning is over by then
+    CHOICES = 32  # the rest have next to no chance
+    SHORTLIST = 96  # ranking every row at every step finds no more
 
-    def __init__(self, tasks: Sequence[Task], policy: Policy, settings: PolicySettings) -> None:
+    def __init__(self, tasks: Iterator[Task], policy: Policy, settings: PolicySettings) -> None:
         self._tasks, self._policy, self._settings = tasks, policy, settings
         self._random = np.random.default_rng(settings.seed)
-        self._order: list[int] = []
         self._begin()
 
     def _begin(self) -> None:
-        self._order = self._order or self._random.permutation(len(self._tasks)).tolist()
-        features, self._anomalous = self._tasks[self._order.pop()]
-        self._search = Search(self._policy, features, len(self._anomalous), self.SHORTLIST)
+        """The weights play no part until an anomaly is known, so an episode begins there."""
+        while True:
+            features, self._anomalous = next(self._tasks)
+            self._search = Search(self._policy, features, len(self._anomalous), self.SHORTLIST)
+            while not self._anomalous[self._search.asked].any() and not self._is_over():
+                [row], _ = self._search.best(1)
+                self._search.learn(row, self._anomalous[row])
+            if not self._is_over():
+                break
         self._look()
+
+    def _is_over(self) -> bool:
+        asked, anomalous = self._search.asked, self._anomalous
+        return bool(
+            len(asked) == min(self.LENGTH, len(anomalous) - 1) or anomalous[asked].sum() == anomalous.sum()
+        )
 
     def _look(self) -> None:
         rows, features = self._search.best(self.CHOICES)
@@ -89,11 +100,8 @@ class PickProcess:
         action = int((self._policy.preference(features) + self._random.gumbel(size=self.CHOICES)).argmax())
         self._search.learn(self._rows[action], self._anomalous[self._rows[action]])
         self._look()
-        asked, after = self._search.asked, None
-        if (
-            len(asked) == min(self.LENGTH, len(self._anomalous) - 1)
-            or self._anomalous[asked].sum() == self._anomalous.sum()
-        ):
+        after = None
+        if self._is_over():
             after = self.state()
             self._begin()
         return Step(features, state, action, float(rewards[action]), rewards, after)

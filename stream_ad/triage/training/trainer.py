@@ -1,7 +1,7 @@
 """Trains a policy on labelled tables."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,16 +9,21 @@ import torch
 from torch import Tensor, nn
 
 from stream_ad.errors import UserError
-from stream_ad.triage.policy.advisers import CONTEXT, WEIGHED, Advisers
-from stream_ad.triage.policy.features import PublishedFeatures, ScoredRows
-from stream_ad.triage.policy.network import Policy, forward
-from stream_ad.triage.settings import Method, PolicySettings
+from stream_ad.triage.policy.advisers import CONTEXT, Advisers
+from stream_ad.triage.policy.features import PublishedFeatures
+from stream_ad.triage.policy.network import Layer, Policy, equal_weights, forward
+from stream_ad.triage.settings import PolicySettings
 from stream_ad.triage.training.discovery import Labelled
 from stream_ad.triage.training.ppo import Process, Schedule, optimise
 from stream_ad.triage.training.processes import AskOrSkipProcess, PickProcess, Task
+from stream_ad.triage.training.tasks import varied_tasks
 
-VARIANTS = 96
-VARIANT_NORMALS = 1000
+PUBLISHED_SCHEDULE = Schedule(rollout=128, minibatches=4, learning_rate=2.5e-4)  # Meta-AAD, section IV-A
+# A rollout spans about 20 tasks, so that no one of them steers an update.
+DEFAULT_SCHEDULE = Schedule(rollout=1024, minibatches=4, learning_rate=0.025, anneal=True)
+# Smaller than in use, so that making a task costs no more than searching it.
+TASK_TREES = 25
+TASK_BACKGROUND = 512
 
 
 def _network(*sizes: int, last_gain: float) -> nn.Sequential:
@@ -29,15 +34,21 @@ def _network(*sizes: int, last_gain: float) -> nn.Sequential:
     return nn.Sequential(*[part for layer in layers for part in (layer, nn.Tanh())][:-1])
 
 
-class _Actor(nn.Module):
-    """A policy's layers as PyTorch's parameters."""
+def _layers(network: nn.Sequential) -> list[Layer]:
+    linear = [it for it in network if isinstance(it, nn.Linear)]
+    return [(it.weight.detach().numpy(), it.bias.detach().numpy()) for it in linear]
 
-    def __init__(self, method: Method, network: nn.Module) -> None:
+
+class _Actor(nn.Module):
+    """A policy's layers as PyTorch's parameters. They share its memory, so it follows their training."""
+
+    def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self._method, self._network = method, network
-        self._layers = [(it.weight, it.bias) for it in network.modules() if isinstance(it, nn.Linear)]
-        # It shares the parameters' memory, and so follows their training.
-        self.policy = Policy(method, [(w.detach().numpy(), b.detach().numpy()) for w, b in self._layers])
+        self._method = policy.method
+        self._layers = [
+            (nn.Parameter(torch.from_numpy(w)), nn.Parameter(torch.from_numpy(b))) for w, b in policy.layers
+        ]
+        self._registered = nn.ParameterList(part for layer in self._layers for part in layer)
 
     def forward(self, features: Tensor) -> Tensor:
         logits: Tensor = forward(self._method, self._layers, features, torch)
@@ -46,28 +57,10 @@ class _Actor(nn.Module):
         return logits
 
 
-def _equal_trust() -> nn.Linear:
-    layer = nn.Linear(CONTEXT, WEIGHED)
-    nn.init.zeros_(layer.weight)
-    nn.init.constant_(layer.bias, -1)
-    return layer
-
-
-def _variants(labelled: Labelled, count: int, random: np.random.Generator) -> Iterator[Task]:
-    """Smaller and harder tables, so that a few teach many searches, and not only those that start well."""
-    score = labelled.scored(int(random.integers(1 << 31))).score
-    anomalies, normals = np.flatnonzero(labelled.anomalous), np.flatnonzero(~labelled.anomalous)
-    anomalies = anomalies[np.argsort(score[anomalies])]
-    for _ in range(count):
-        kept = random.permutation(normals)[:VARIANT_NORMALS]
-        subtle = anomalies[: math.ceil(len(anomalies) * random.choice([0.5, 1, 1, 1]))]
-        wanted = len(anomalies) * len(kept) / len(normals) * np.exp(random.uniform(-1.2, 0.5))
-        rows = np.concatenate([kept, random.permutation(subtle)[: int(np.clip(wanted, 12, 100))]])
-        rows = random.permutation(rows)
-        yield (
-            Advisers(ScoredRows(labelled.x[rows], score[rows], np.arange(len(rows)))),
-            labelled.anomalous[rows],
-        )
+def _advised_tasks(tables: Sequence[Labelled], seed: int) -> Iterator[Task]:
+    for task in varied_tasks(tables, np.random.default_rng(seed)):
+        scored = task.scored(seed, TASK_TREES)
+        yield Advisers(replace(scored, background=scored.background[:TASK_BACKGROUND])), task.anomalous
 
 
 def train_policy(
@@ -80,17 +73,15 @@ def train_policy(
             )
     torch.manual_seed(settings.seed)
     process: Process
-    if settings.method == "published":  # Meta-AAD's Algorithm 1, with the settings of its section IV-A
+    if settings.method == "published":  # Meta-AAD's Algorithm 1
         tasks: list[Task] = [(PublishedFeatures(it.scored(settings.seed)), it.anomalous) for it in tables]
-        actor = _Actor("published", _network(PublishedFeatures.count, 64, 64, 1, last_gain=0.01))
-        critic = _network(PublishedFeatures.count, 64, 64, 1, last_gain=1)
-        process = AskOrSkipProcess(tasks, actor.policy, settings)
-        schedule = Schedule(rollout=128, minibatches=4, learning_rate=2.5e-4)
+        sizes = (PublishedFeatures.count, 64, 64, 1)  # Stable Baselines' default, which the paper uses
+        policy = Policy("published", _layers(_network(*sizes, last_gain=0.01)))
+        critic, schedule = _network(*sizes, last_gain=1), PUBLISHED_SCHEDULE
+        process = AskOrSkipProcess(tasks, policy, settings)
     else:
-        random, each = np.random.default_rng(settings.seed), math.ceil(VARIANTS / len(tables))
-        tasks = [task for table in tables for task in _variants(table, each, random)]
-        actor, critic = _Actor("default", _equal_trust()), _network(CONTEXT + 2, 16, 1, last_gain=1)
-        process = PickProcess(tasks, actor.policy, settings)
-        schedule = Schedule(rollout=1024, minibatches=4, learning_rate=0.004, anneal=True)
-    optimise(actor, critic, process, schedule, settings.total_steps, settings.gamma, progress)
-    return actor.policy
+        policy = equal_weights()
+        critic, schedule = _network(CONTEXT + 2, 16, 1, last_gain=1), DEFAULT_SCHEDULE
+        process = PickProcess(_advised_tasks(tables, settings.seed), policy, settings)
+    optimise(_Actor(policy), critic, process, schedule, settings.total_steps, settings.gamma, progress)
+    return policy
