@@ -13,7 +13,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from replay.simulator.andes.case import STEPS_A_RECORD, Case, Unstable
+from replay.simulator.andes.islands import simulate_islands
 from replay.simulator.andes.library import RATE_HZ, TRANSMISSION_KV, Cause, Library, Phasors, Response, Type
+from replay.simulator.andes.linear import LinearModel
 from replay.simulator.grid import Noise
 from stream_ad.records import Floats
 
@@ -41,14 +43,38 @@ _ONSET = 1  # half way through the first record
 
 def load_library(grid: str, cache: Path | None = None) -> Library:
     """From the cache; the first time, that takes ANDES and some minutes."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = (cache or home / "stream-ad" / "andes") / grid
+    folder = _folder(grid, cache)
     if library := Library.read(folder):
         return library
     log.warning("simulating %s with ANDES into %s, which takes some minutes, once", grid, folder)
     library = _Builder(Case(grid)).library()
     library.save(folder)
     return library
+
+
+def load_islands(grid: str, cache: Path | None = None) -> list[Response]:
+    """They are kept apart from the library, as few benchmarks need them."""
+    folder = _folder(grid, cache) / "islands"
+    if library := Library.read(folder):
+        return library.responses
+    log.warning("simulating islands of %s with ANDES into %s, once", grid, folder)
+    case, nothing = Case(grid), np.empty(0, np.complex64)
+    responses = simulate_islands(case)
+    Library(case.network, nothing, nothing, np.empty(0), responses).save(folder)
+    return responses
+
+
+def load_linear_model(grid: str, cache: Path | None = None) -> LinearModel:
+    file = _folder(grid, cache) / "linear.npz"
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Case(grid).linearised().save(file)
+    return LinearModel.read(file)
+
+
+def _folder(grid: str, cache: Path | None) -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return (cache or home / "stream-ad" / "andes") / grid
 
 
 class _Builder:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replay.simulator.andes.library import RATE_HZ, LineEnd, Network, Phasors
+from replay.simulator.andes.linear import Forcing, LinearModel
 from stream_ad.errors import UserError
 from stream_ad.records import Floats
 
@@ -21,6 +22,7 @@ _FINE_STEPS = 12  # switching is over by then, and steps are taken two at a time
 _SPEED_LIMIT = 0.03  # a machine this far from the rest has lost synchronism
 # ANDES lacks the Nordic case's stabilisers, without which a 0.4 Hz mode grows. Damping stands in for them.
 _NORDIC_DAMPING = 0.4  # of each machine's inertia, a second
+_IDLE_FILTER_S = 1e-4  # for a second-order filter without time constants, whose equations are singular
 _Complex = NDArray[np.complex128]
 
 
@@ -47,6 +49,12 @@ def _load(name: str) -> Any:
     # Planning studies' usual load: constant current for P and constant impedance for Q.
     system.PQ.config.p2i, system.PQ.config.p2z = 1.0, 0.0
     return system
+
+
+def _dense(matrix: Any) -> Floats:
+    dense = np.zeros(matrix.size)
+    dense[np.ravel(matrix.I), np.ravel(matrix.J)] = np.ravel(matrix.V)
+    return dense
 
 
 class Case:
@@ -145,6 +153,45 @@ class Case:
         hz = np.diff(turned, prepend=0) * RATE_HZ / (2 * np.pi)
         return np.ascontiguousarray((means - self.state).T, np.complex64), hz
 
+    def linearised(self) -> LinearModel:
+        """The equations for small motions about the case's own state."""
+        system, machines = self._system, self._machines
+        system.TDS.reinit()
+        system.TDS.fg_update(system.exist.pflow_tds)
+        system.j_update(system.exist.pflow_tds)
+        dae = system.dae
+        jacobian = np.block([[_dense(dae.fx), _dense(dae.fy)], [_dense(dae.gx), _dense(dae.gy)]])
+        # A state with no time constant is algebraic too.
+        lags = np.concatenate([dae.Tf, np.zeros(dae.m)])
+        idle = np.flatnonzero((dae.Tf == 0) & (jacobian.diagonal()[: dae.n] == 0))
+        lags[idle], jacobian[idle, idle] = _IDLE_FILTER_S**2, -2 * _IDLE_FILTER_S
+        states, others = np.flatnonzero(lags), np.flatnonzero(lags == 0)
+        forcings = [Forcing("governor", int(bus)) for bus in self.machine_buses]
+        equations = list(machines.tm.a)
+        for exciters in system.Exciter.models.values():
+            buses = self.machine_buses[machines.idx2uid(exciters.syn.v)] if exciters.n else []
+            forcings += [Forcing("exciter", int(bus)) for bus in buses]
+            equations += list(exciters.vref.a) if exciters.n else []
+        inputs = np.zeros((len(lags), len(forcings)))
+        inputs[dae.n + np.array(equations), np.arange(len(forcings))] = 1
+        # Every variable, from the states and the inputs.
+        whole = np.zeros((len(lags), len(states) + len(forcings)))
+        whole[states, np.arange(len(states))] = 1
+        whole[others] = -np.linalg.solve(
+            jacobian[np.ix_(others, others)], np.hstack([jacobian[np.ix_(others, states)], inputs[others]])
+        )
+        shares = machines.M.v / machines.M.v.sum()
+        angles = whole[dae.n + system.Bus.a.a] - shares @ whole[machines.delta.a]
+        volts = self.state[: system.Bus.n, None]
+        changes = volts * (whole[dae.n + system.Bus.v.a] / abs(volts) + 1j * angles)
+        return LinearModel(
+            forcings,
+            jacobian[states] @ whole / lags[states, None],
+            np.column_stack([self._with_currents(system, it) for it in changes.T]).astype(np.complex64),
+            shares @ whole[machines.omega.a] * self.network.nominal_hz,
+            abs(1 / system.Line.yhk.v),
+        )
+
     def _advance(self, seconds: float, switched: bool, usual: Floats) -> None:
         system, solver = self._system, self._system.TDS
         if switched:
@@ -160,7 +207,10 @@ class Case:
 
     def _phasors(self, system: Any = None) -> _Complex:
         system = system or self._system
-        lines, volts = system.Line, system.Bus.v.v * np.exp(1j * system.Bus.a.v)
+        return self._with_currents(system, system.Bus.v.v * np.exp(1j * system.Bus.a.v))
+
+    def _with_currents(self, system: Any, volts: _Complex) -> _Complex:
+        lines = system.Line
         ratio = lines.itap.v * np.exp(-1j * lines.phi.v)
         near, far = volts[self._from] * ratio, volts[self._to]
         series = (near - far) * lines.yhk.v

@@ -18,7 +18,7 @@ from stream_ad.records import Floats
 Phasors = NDArray[np.complex64]
 Type = Literal[
     "tap", "capacitor", "reactor", "load-step", "cycling-load", "plant-ramp",
-    "line-trip", "fault", "fault-trip", "generation-loss", "load-loss",
+    "line-trip", "fault", "fault-trip", "generation-loss", "load-loss", "islanding", "forced",
 ]  # fmt: skip
 
 RATE_HZ = 30
@@ -57,10 +57,11 @@ class Cause(Struct, frozen=True):
     mvar: float = 0.0
     ratio: float = 0.0  # a tap's step
     cycles: int = 0  # until a fault is cleared
+    island: tuple[int, ...] = ()  # the buses that part from the rest
 
     @property
     def opens_line(self) -> bool:
-        return self.type in ("line-trip", "fault-trip")
+        return self.type in ("line-trip", "fault-trip", "islanding")
 
 
 @dataclass(frozen=True)

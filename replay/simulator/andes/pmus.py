@@ -22,15 +22,21 @@ _UNITS = ("Hz", "Hz/s", "V", "deg", "A", "deg")
 class Pmus:
     """Each is named after its bus, and measures its voltage to neutral and one line's current, or all."""
 
-    def __init__(self, library: Library, seed: int, count: int, all_lines: bool) -> None:
+    def __init__(self, library: Library, seed: int, count: int | Sequence[int], all_lines: bool) -> None:
+        """In place of a count, the line ends to measure may be given. Their buses then have the PMUs."""
         self._network = network = library.network
         random, kv = np.random.default_rng([seed, 3]), np.array(network.kv)
-        buses = np.sort(random.permutation(np.flatnonzero(kv >= TRANSMISSION_KV))[:count])
+        if isinstance(count, int):
+            buses = np.sort(random.permutation(np.flatnonzero(kv >= TRANSMISSION_KV))[:count])
+            allowed: Sequence[int] = range(len(network.ends))
+        else:
+            buses, allowed, all_lines = np.unique([network.ends[end].bus for end in count]), count, True
         self.names = [network.buses[bus] for bus in buses]
         self._ends, owners, labels = list[int](), list[int](), list[str]()
         for pmu, bus in enumerate(buses):
-            ends = [number for number, end in enumerate(network.ends) if end.bus == bus]
-            ends = [number for number in ends if not network.ends[number].transformer] or ends
+            ends = [number for number in allowed if network.ends[number].bus == bus]
+            if isinstance(count, int):
+                ends = [number for number in ends if not network.ends[number].transformer] or ends
             chosen = ends if all_lines else [ends[random.integers(len(ends))]]
             self._ends += chosen
             owners += [pmu] * len(chosen)

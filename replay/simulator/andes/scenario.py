@@ -50,7 +50,7 @@ class Scenario:
         library: Library,
         operations: Sequence[Operation] = (),
         seed: int = 0,
-        pmus: int = 16,
+        pmus: int | Sequence[int] = 16,  # how many, or the line ends that they measure
         all_lines: bool = False,
         hour: float = PEAK_HOUR,  # of the day, at the start; the responses are exact at the peak
         start: float = 0.0,
