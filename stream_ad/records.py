@@ -8,6 +8,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from stream_ad.findings import Diagnosis, Reading
+
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
@@ -135,6 +137,7 @@ class Episode(Struct, frozen=True, kw_only=True, tag="episode"):
     location: list[str] = []  # PMUs, the most likely origin first
     measured: Measured | None = None
     damping: float | None = None
+    readings: list[Reading] = []  # what its PMUs measured, from which the desk diagnoses the item
 
 
 class HistoryEntry(Struct, frozen=True, kw_only=True):
@@ -186,6 +189,7 @@ class Item(Struct, frozen=True, kw_only=True):
     location: list[str] = []  # PMUs, the most likely origin first
     measured: Measured | None = None
     damping: float | None = None
+    diagnosis: Diagnosis | None = None
     causes: list[str] = []  # of its episodes
     occurrences: int = 1  # above 1, it is chatter, and `start` and `end` span them all
     worsened: int = 0  # the last revision that made it clearly worse, or added another sort of trouble

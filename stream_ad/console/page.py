@@ -8,7 +8,7 @@ from string import Template
 
 from msgspec import json
 
-STYLES = ["vendor/uPlot.min.css", "console.css"]
+STYLES = ["vendor/uPlot.min.css", "console.css", "diagnosis.css"]
 # Joined into one script, so that a saved report needs no other file. Each may use those before it.
 SCRIPTS = [
     "vendor/uPlot.iife.min.js",
@@ -20,6 +20,7 @@ SCRIPTS = [
     "acts.js",
     "export.js",
     "history.js",
+    "diagnosis.js",
     "item.js",
     "overview.js",
     "queue.js",

@@ -17,6 +17,8 @@ SETTLING_S = 30.0
 EDGES_S = 5.0  # how far the two ends of a condition may be misplaced together
 ALIKE = {"alert": 0.35, "review": 0.2}  # candidates lie close to the noise, and so to each other
 TUNE_HZ, TUNE_SHARE = 0.02, 0.03  # what a few cycles tell of a frequency
+HARMONIC_HZ = 0.002  # what twenty seconds tell of one
+HIGHEST_HARMONIC = 7  # of a square wave, which is still a seventh of its size
 
 
 def margin(group: Group) -> float:
@@ -27,6 +29,14 @@ def margin(group: Group) -> float:
 def in_tune(tones_hz: Floats | float, tone_hz: Floats | float) -> Flags:
     """False where either is NaN."""
     return np.less_equal(np.abs(tones_hz - tone_hz), TUNE_HZ + TUNE_SHARE * (tones_hz + tone_hz) / 2)
+
+
+def is_harmonic(tones_hz: Floats | float, tone_hz: Floats | float) -> Flags:
+    """Whether either is a whole multiple of the other, as exactly as only a common cause would make it."""
+    low, high = np.minimum(tones_hz, tone_hz), np.maximum(tones_hz, tone_hz)
+    order = np.round(high / low)
+    exact: Flags = np.abs(high - order * low) <= (order + 1) * HARMONIC_HZ
+    return exact & (order >= 2) & (order <= HIGHEST_HARMONIC)
 
 
 def _differ(new: str | None, known: str | None) -> bool:

@@ -7,6 +7,7 @@ import crc32c
 import msgspec
 from msgspec.structs import replace
 
+from stream_ad.diagnosis.conclusion import Conclusion, conclude_event, conclude_oscillation
 from stream_ad.records import Episode, Item, ScoreTrace, Trace
 from stream_ad.triage.comparison import CLEARLY_WORSE
 from stream_ad.triage.ledger import Evidence, Group, Ledger, Member
@@ -16,6 +17,7 @@ MOST_CLAUSES = 3  # what a reader takes in at a glance; the summary counts the r
 MOST_CLAUSE = 1_000  # characters, which only outlandish names reach
 EPISODES_WITH_EVIDENCE = 3  # as many charts as fit a screen
 WELL_DAMPED = 0.05  # the usual planning criterion for a mode's damping ratio
+_EVENT, _OSCILLATION = "disturbance", "oscillation"
 _SHORTENED = " Its lists were shortened to fit a message."
 
 T = TypeVar("T")
@@ -70,7 +72,7 @@ def _leading(members: list[Member]) -> int:
 
 def _trouble(episode: Episode) -> str:
     """An event is one trouble whichever quantity shows it. Each condition and each loss is its own."""
-    is_own = episode.condition or episode.kind == "data-quality"
+    is_own = (episode.condition and episode.kind != _OSCILLATION) or episode.kind == "data-quality"
     return f"{episode.kind}/{episode.cause}" if is_own else episode.kind
 
 
@@ -91,12 +93,30 @@ def _distinct(values: Iterable[T]) -> list[T]:
     return [value for value in dict.fromkeys(values) if value]
 
 
+def _conclusions(members: list[Member]) -> dict[str, Conclusion]:
+    """By trouble, and of the leading member's occurrence alone."""
+    readings = [
+        it
+        for member in members
+        if member.occurrence == members[0].occurrence
+        for it in member.episode.readings
+    ]
+    found = {_EVENT: conclude_event(readings), _OSCILLATION: conclude_oscillation(readings)}
+    return {trouble: conclusion for trouble, conclusion in found.items() if conclusion}
+
+
 def _describe(group: Group, members: list[Member]) -> Item:
     """`members` has the leading one first."""
     episodes = [member.episode for member in members]
     lead, by_onset = episodes[0], sorted(members, key=lambda it: (it.episode.start, it.episode.id))
     ongoing = group.chattering or any(episode.state == "open" for episode in episodes)
-    types = _distinct(it.event for it in sorted(episodes, key=lambda it: it is not lead and it.condition))
+    concluded = _conclusions(members)
+    leading = concluded.get(_trouble(lead))
+    told = sorted(episodes, key=lambda it: it is not lead and it.condition)
+    diagnosed = [it.event for it in concluded.values() if lead.kind != "tampering"]
+    types = _distinct([*diagnosed, *(it.event for it in told)])
+    places = [*(leading.location if leading else []), *(place for it in episodes for place in it.location)]
+    dampings = [leading.damping] if leading else [it.damping for it in episodes]
     evidence, scores = _evidence(members)
     return Item(
         id=group.id,
@@ -112,8 +132,8 @@ def _describe(group: Group, members: list[Member]) -> Item:
         sources=list(dict.fromkeys(episode.source for episode in episodes)),
         channels=_distinct(channel for episode in episodes for channel in episode.channels),
         severity=max(episode.severity for episode in episodes),
-        frequency_hz=lead.frequency_hz,
-        summary=_summary(group, members),
+        frequency_hz=(leading and leading.frequency_hz) or lead.frequency_hz,
+        summary=_summary(group, members, concluded),
         evidence=evidence,
         scores=scores,
         model=lead.model,
@@ -126,9 +146,10 @@ def _describe(group: Group, members: list[Member]) -> Item:
         acknowledged_by=group.acknowledged_by,
         accepted=group.accepted,
         event=types[0] if types else None,
-        location=_distinct(place for episode in episodes for place in episode.location),
+        location=_distinct(places),
         measured=lead.measured,
-        damping=next((episode.damping for episode in episodes if episode.damping is not None), None),
+        damping=next((damping for damping in dampings if damping is not None), None),
+        diagnosis=leading and leading.diagnosis,
         causes=_distinct(episode.cause for episode in episodes),
         occurrences=group.occurrences,
         history=group.history,
@@ -146,12 +167,13 @@ def _evidence(members: list[Member]) -> tuple[list[Trace], ScoreTrace | None]:
     return list(traces.values()), shown[0].scores
 
 
-def _summary(group: Group, members: list[Member]) -> str:
+def _summary(group: Group, members: list[Member], concluded: dict[str, Conclusion]) -> str:
     """Each sort of trouble gets a clause about its worst episode, so that none hides behind another."""
     clauses: dict[str, str] = {}
     for episode in (member.episode for member in members):
-        cut = "..." * (len(episode.summary) > MOST_CLAUSE)
-        clauses.setdefault(_trouble(episode), episode.summary[:MOST_CLAUSE] + cut)
+        if (trouble := _trouble(episode)) not in clauses:
+            clause = (trouble in concluded and concluded[trouble].sentence) or episode.summary
+            clauses[trouble] = clause[:MOST_CLAUSE] + "..." * (len(clause) > MOST_CLAUSE)
     if len(members) == 1 and group.occurrences == 1:
         return next(iter(clauses.values()))
     told = [clause.removesuffix(".") for clause in clauses.values()][:MOST_CLAUSES]
@@ -166,12 +188,22 @@ def _summary(group: Group, members: list[Member]) -> str:
 
 def _shorten(item: Item) -> Item:
     """Only outlandish names or traces get here. The lesser half of the largest part goes."""
-    names = ("evidence", "scores", "sources", "channels", "episodes", "location", "causes", "history")
+    names = (
+        "evidence",
+        "scores",
+        "sources",
+        "channels",
+        "episodes",
+        "location",
+        "causes",
+        "history",
+        "diagnosis",
+    )
     name = max(names, key=lambda name: len(msgspec.json.encode(getattr(item, name))))
     part = getattr(item, name)
     half = (
         None
-        if name == "scores"
+        if name in ("scores", "diagnosis")
         else part[(len(part) + 1) // 2 :]
         if name == "history"
         else part[: len(part) // 2]

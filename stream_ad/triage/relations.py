@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stream_ad.records import Flags
-from stream_ad.triage.comparison import in_tune, looks_alike
+from stream_ad.records import Flags, Floats
+from stream_ad.triage.comparison import in_tune, is_harmonic, looks_alike
 from stream_ad.triage.ledger import LOST_DATA, TAMPERING, Group, Ledger, Member
 from stream_ad.triage.serial_table import name_code
 
@@ -36,7 +36,10 @@ def same_event(index: np.ndarray, member: Member) -> Flags:
     """The other episodes that began with a member, or that swing at its frequency while it does."""
     related = np.abs(index["start"] - member.episode.start) <= together_s(member)
     if np.isfinite(member.tone_hz):
-        related |= _overlapping(index, member) & in_tune(index["frequency_hz"], member.tone_hz)
+        tones_hz = index["frequency_hz"]
+        related |= _overlapping(index, member) & (
+            in_tune(tones_hz, member.tone_hz) | is_harmonic(tones_hz, member.tone_hz)
+        )
     if not member.episode.clocked:
         related &= of_source(index, member)
     return related & ((index["family"] == LOST_DATA) == (member.family == LOST_DATA))  # type: ignore[no-any-return]
@@ -70,8 +73,17 @@ def is_one_event(rows: np.ndarray, member: Member) -> bool:
         len(np.unique(families == LOST_DATA)) == 1
         and (not len(forged) or np.isin(places, forged).all())
         and (early | swinging | np.isin(limits, limits[early & (limits != 0)])).all()
-        and in_tune(tones_hz[swinging], tones_hz[swinging][-1:]).all()
+        and _is_one_mode(tones_hz[swinging])
     )
+
+
+def _is_one_mode(tones_hz: Floats) -> bool:
+    """With its harmonics. The last tone is the newcomer's."""
+    if in_tune(tones_hz, tones_hz[-1:]).all():
+        return True
+    lowest = in_tune(tones_hz, tones_hz.min())
+    harmonics_hz = tones_hz[is_harmonic(tones_hz, float(np.median(tones_hz[lowest])))]
+    return bool((lowest | in_tune(tones_hz[:, None], np.unique(harmonics_hz.round(2))).any(axis=1)).all())
 
 
 def is_covered(index: np.ndarray, member: Member) -> bool:

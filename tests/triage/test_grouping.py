@@ -64,7 +64,7 @@ def test_an_oscillation_that_spreads_slowly_ends_as_one_item(seed):
 
 def test_unrelated_events_stay_apart():
     queue = Queue()
-    queue.each([ringing(alert("a", 100, 60), 0.4), ringing(alert("b", 110, 60), 1.2), alert("c", 120)])
+    queue.each([ringing(alert("a", 100, 60), 0.4), ringing(alert("b", 110, 60), 1.1), alert("c", 120)])
     queue.each([ringing(alert("d", 1000, 60), 0.4), loss("c", 120)])
     queue.each([alert("e", 2000, clocked=False), alert("f", 2000, clocked=False)])
     assert len(queue.items) == 7

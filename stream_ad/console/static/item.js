@@ -86,7 +86,9 @@ class ItemPane {
     const similar = item.similar.map((id) => store.items.get(id)).filter(Boolean);
     return [
       item.reason && section("Why it is here", element("p", item.reason)),
-      item.location.length > 1 &&
+      diagnosisSections(item),
+      !item.diagnosis &&
+        item.location.length > 1 &&
         section(
           "Places, the most likely origin first",
           chips(item.location, (name, rank) => element("span", `${rank + 1}. ${name}`)),

@@ -1,0 +1,117 @@
+"""What sort of event some PMUs have seen. Each rule asks for positive evidence, or the type stays unknown."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_ad.findings import EventReading
+from stream_ad.records import EventType, Floats
+
+_JUDGED_S = 4  # of the frequency's course: a few swings average out, and governors have not yet undone it
+_LEAST_JUDGED_S = 2
+_PARTED_CYCLES = 0.5  # PMUs that slip further apart than this cannot be on one grid
+_PARTED_HZ = 0.02
+_SAME_GRID_HZ = 0.02  # before the onset; PMUs differ by less, even in a swing
+
+# Tuned on the ANDES grids `ieee39`, `wecc` and `kundur`:
+_FAULT_DIP = 0.015
+_FAULT_SHARE = 0.35  # of the phasor's whole move; a trip's voltage also swings a little
+_LOSS_HZ = 0.010  # three times what the frequency wanders in those seconds
+_LOSS_HZ_A_DEG = 0.004  # a loss turns every angle, and the frequency follows in proportion
+_LEAST_JUMP_DEG = 0.15
+_OPPOSED = 0.12  # of the largest jump
+_TRIP_JUMP_DEG = 0.4  # routine operations stay below this
+_LARGEST_SWITCHING = 0.08  # of the voltage
+
+
+class Typed(NamedTuple):
+    type: EventType | None
+    islands: list[list[EventReading]] = []  # noqa: RUF012
+
+
+def event_type(readings: Sequence[EventReading]) -> Typed:
+    if len(groups := islands(readings)) > 1:
+        return Typed("islanding", groups)
+    if any((it.voltage_dip or 0) >= max(_FAULT_DIP, _FAULT_SHARE * it.shock) for it in readings):
+        return Typed("fault")
+    jumps = np.array([it.angle_jump_deg for it in readings if it.angle_jump_deg is not None])
+    change_hz, largest = frequency_change(readings), abs(jumps).max(initial=0)
+    # A loss turns all angles one way. An opened line turns its two sides apart.
+    opposed = min(jumps.max(initial=0), -jumps.min(initial=0)) > max(_LEAST_JUMP_DEG, _OPPOSED * largest)
+    usual = float(np.median(jumps)) if len(jumps) else 0.0
+    following_hz = change_hz * math.copysign(1, usual if abs(usual) >= _LEAST_JUMP_DEG else change_hz)
+    if not opposed and following_hz >= max(_LOSS_HZ, _LOSS_HZ_A_DEG * abs(usual)):
+        if abs(usual) >= _LEAST_JUMP_DEG or _is_abrupt(readings, change_hz):
+            return Typed("generation-loss" if change_hz < 0 else "load-loss")
+        return Typed(None)
+    trip = largest >= _TRIP_JUMP_DEG and _is_trip(readings)
+    if opposed and trip:
+        return Typed("line-trip")
+    if math.isnan(change_hz) and any(it.before_hz for it in readings):
+        return Typed(None)  # it is too early to rule out a loss
+    if any(line.opened for it in readings for line in it.lines):
+        return Typed("line-trip")
+    if largest >= _TRIP_JUMP_DEG:
+        return Typed("line-trip" if following_hz < _LOSS_HZ / 2 and trip else None)
+    return Typed("switching" if _is_reactive(readings) else None)
+
+
+def frequency_change(readings: Sequence[EventReading]) -> float:
+    """The median of the PMUs' mean changes over the first seconds, or NaN."""
+    changes = [
+        sum(course) / len(course) - it.before_hz
+        for it in readings
+        if it.before_hz is not None and len(course := it.course_hz[:_JUDGED_S]) >= _LEAST_JUDGED_S
+    ]
+    return float(np.median(changes)) if changes else math.nan
+
+
+def _is_abrupt(readings: Sequence[EventReading], change_hz: float) -> bool:
+    """Without a jump to go by: a change well beyond wander, begun at the onset, that spared the voltage."""
+    early = [it.course_hz[1] - it.before_hz for it in readings if it.before_hz and len(it.course_hz) > 2]
+    return bool(
+        early
+        and abs(change_hz) >= 1.5 * _LOSS_HZ
+        and np.median(early) / change_hz > 0.5
+        and all(abs(it.voltage_step or 0) < _FAULT_DIP for it in readings)
+    )
+
+
+def _is_trip(readings: Sequence[EventReading]) -> bool:
+    """Whether angles made a step. One PMU's angle may jump with its clock, so it takes two."""
+    moved = [it for it in readings if abs(it.angle_jump_deg or 0) >= _LEAST_JUMP_DEG]
+    return len(moved) > 1 and any(it.sudden for it in moved)
+
+
+def _is_reactive(readings: Sequence[EventReading]) -> bool:
+    step = max(abs(it.voltage_step or 0) for it in readings)
+    lines = [line for it in readings for line in it.lines]
+    active = max((abs(line.active) for line in lines), default=0)
+    reactive = max((abs(line.reactive) for line in lines), default=0)
+    # A gain error scales both powers, so the reactive step must also be more than that would make it.
+    scaled = max((abs(line.before) for line in lines), default=0) * step
+    return 0 < step < _LARGEST_SWITCHING and reactive > 2 * max(active, scaled)
+
+
+def islands(readings: Sequence[EventReading]) -> list[list[EventReading]]:
+    """The groups of PMUs that ran together before and have slipped apart since, the largest first."""
+    seen = [it for it in readings if it.before_hz is not None and len(it.course_hz) >= _LEAST_JUDGED_S]
+    if len(seen) < 2:
+        return []
+    before_hz = np.median([it.before_hz or 0 for it in seen])
+    seen = [it for it in seen if abs((it.before_hz or 0) - before_hz) <= _SAME_GRID_HZ]
+    if len(seen) < 2:
+        return []
+    firsts, ends = np.array([(math.ceil(it.onset), math.ceil(it.onset) + len(it.course_hz)) for it in seen]).T
+    first, end = int(np.quantile(firsts, 0.9, method="higher")), int(np.quantile(ends, 0.1, method="lower"))
+    whole = np.flatnonzero((firsts <= first) & (ends >= end))
+    if end - first < _LEAST_JUDGED_S or len(whole) < 2:
+        return []
+    courses: Floats = np.array([seen[at].course_hz[first - firsts[at] : end - firsts[at]] for at in whole])
+    order = np.argsort(courses.sum(axis=1))
+    gaps = np.diff(courses[order], axis=0)
+    parted = (gaps.sum(axis=1) > _PARTED_CYCLES) & (abs(gaps[:, -_LEAST_JUDGED_S:]).min(axis=1) > _PARTED_HZ)
+    groups = [[seen[at] for at in group] for group in np.split(whole[order], 1 + np.flatnonzero(parted))]
+    return sorted(groups, key=len, reverse=True)

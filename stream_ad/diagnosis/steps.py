@@ -1,0 +1,104 @@
+"""What one PMU can tell of an event from its own samples."""
+
+import math
+
+import numpy as np
+
+from stream_ad.diagnosis.ring_down import read_ringing
+from stream_ad.diagnosis.samples import LineSamples, PmuSamples, known, mean
+from stream_ad.findings import EventReading, LineStep
+from stream_ad.records import Floats
+
+_COURSE_S = 20  # of frequency after the onset: governors have caught a loss by then
+_SEARCH_S = 1.5  # on either side of the detector's onset
+_BEFORE_S = 1.0
+_FIRST_MOVE = 0.25  # of the largest move: a fault's clearing may move more than its start
+_SUDDEN = 3.0  # times the turn just before, which a swing's own acceleration does not reach
+_FAULT_S = 0.3  # protection has cleared nearly every transmission fault by then
+_SWING_S = 0.25  # slower samples mix the jump of an angle with the machines' answer
+_NO_CURRENT = 0.05  # of the current before; what is left on an open line is noise
+
+
+def read_event(pmu: PmuSamples, onset: float) -> EventReading | None:
+    """`onset` need be right only to within a second. None if no sample lies before it or after it."""
+    at = _onset_sample(pmu, onset)
+    if at is None:
+        return None
+    before = slice(max(0, at - max(2, round(_BEFORE_S / pmu.step_s))), at)
+    last = len(pmu.times) - 1
+    after, cleared = min(at + 1, last), min(at + max(1, round(_FAULT_S / pmu.step_s)), last)
+    with np.errstate(all="ignore"):
+        voltage = pmu.voltage / mean(pmu.voltage[before])
+    drift = mean(np.diff(pmu.angle[before]))
+    turned = pmu.angle[at : after + 1] - pmu.angle[at - 1] - drift * np.arange(1, after - at + 2)
+    turned = turned if pmu.step_s <= _SWING_S else turned * np.nan
+    moves = np.nan_to_num(voltage[at : after + 1] - voltage[at - 1]) + 1j * np.nan_to_num(turned)
+    # Behind a series capacitor, a fault raises the voltage.
+    during, levels = voltage[at : cleared + 1], voltage[[at - 1, cleared]]
+    dip = max(levels.min() - during.min(), during.max() - levels.max()) if cleared > after else np.nan
+    return EventReading(
+        pmu=pmu.pmu,
+        position=pmu.position,
+        onset=float(pmu.times[at]),
+        angle_jump_deg=known(math.degrees(turned[-1])),
+        voltage_step=known(voltage[after] - voltage[at - 1]),
+        voltage_dip=known(dip),
+        shock=float(abs(moves).max()),
+        sudden=_is_step(pmu.angle[max(0, at - 3) : at + 4 : 2], 2 * drift),
+        before_hz=known(mean(pmu.hz[before][:-1])),
+        course_hz=_course(pmu, float(pmu.times[at])),
+        lines=[step for line in pmu.lines if (step := _line_step(line, before, after, cleared))],
+        in_mw=pmu.in_mw,
+        ringing=read_ringing(pmu, float(pmu.times[at])),
+    )
+
+
+def _onset_sample(pmu: PmuSamples, onset: float) -> int | None:
+    """The first sample in which the voltage phasor, or else the frequency or a flow, has clearly moved."""
+    near = np.flatnonzero(abs(pmu.times - onset) <= max(_SEARCH_S, 2 * pmu.step_s))
+    if len(near) < 3:
+        return None
+    with np.errstate(all="ignore"):
+        turns = np.diff(pmu.angle[near])
+        usual = mean(turns[: max(1, len(turns) // 6)])
+        rises = np.diff(pmu.voltage[near]) / mean(pmu.voltage[near])
+    phasor = np.hypot(np.nan_to_num(rises), np.nan_to_num(turns - usual) * (pmu.step_s <= _SWING_S))
+    others = (pmu.hz, *(line.active for line in pmu.lines), *(line.current for line in pmu.lines))
+    for moves in (phasor, *(np.nan_to_num(abs(np.diff(it[near]))) for it in others)):
+        if moves.max() > 0:
+            return int(near[1 + np.argmax(moves >= _FIRST_MOVE * moves.max())])
+    return None
+
+
+def _is_step(angles: Floats, drift: float) -> bool:
+    """Whether the middle one of three turns is the largest. A swing that starts gathers speed."""
+    turns = abs(np.diff(angles) - drift)
+    return len(turns) == 3 and bool(turns[1] > max(_SUDDEN * turns[0], turns[2]))
+
+
+def _course(pmu: PmuSamples, onset: float) -> list[float]:
+    """Whole seconds of the clock, so that PMUs can be compared. A slow source repeats its last sample."""
+    course: list[float] = []
+    for second in range(math.ceil(onset), math.ceil(onset) + _COURSE_S):
+        first, end = np.searchsorted(pmu.times, (second, second + 1))
+        hz = mean(pmu.hz[min(first, end - 1) : end])
+        if second + 1 > pmu.times[-1] + pmu.step_s or math.isnan(hz):
+            break
+        course.append(round(hz, 5))
+    return course
+
+
+def _line_step(line: LineSamples, before: slice, after: int, cleared: int) -> LineStep | None:
+    def step(values: Floats, at: int) -> float:
+        return float(np.nan_to_num(values[at] - mean(values[before])))
+
+    carried = line.current[before]
+    # A current that was only noise has not been interrupted.
+    opened = bool(mean(line.current[cleared:][:3]) < _NO_CURRENT * carried.min())
+    if math.isnan(active := mean(line.active[before])):
+        return LineStep(line.name, line.to, 0.0, 0.0, 0.0, True) if opened else None
+    if opened:
+        return LineStep(
+            line.name, line.to, active, -active, -float(np.nan_to_num(mean(line.reactive[before]))), True
+        )
+    return LineStep(line.name, line.to, active, step(line.active, after), step(line.reactive, after), False)
