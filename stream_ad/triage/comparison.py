@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_ad.records import Flags, Floats
 from stream_ad.triage.ledger import LOST_DATA, Group, Member
@@ -111,9 +112,19 @@ def _goes_further(member: Member, known: Member) -> bool:
     )
 
 
+def _at_same_stage(member: Member, known: Member) -> Member:
+    """An episode may take seconds to show its kind. Until a repeat does, it is held to how `known` began."""
+    new = member.episode
+    if new.state == "open" and (new.kind, new.condition, new.cause) == known.opened_as:
+        return replace(
+            known, episode=replace(known.episode, kind=new.kind, condition=new.condition, cause=new.cause)
+        )
+    return known
+
+
 def is_same_trouble(member: Member, known: Member) -> bool:
     """Channels tell the PMUs of one source apart. A location cannot, as the diagnosis may revise it."""
-    new, old = member.episode, known.episode
+    new, old = member.episode, _at_same_stage(member, known).episode
     channels = new.channels if member.family == LOST_DATA else new.channels[:1]
     return (new.source, new.cause) == (old.source, old.cause) and set(channels) <= set(old.channels)
 
@@ -124,7 +135,7 @@ def is_repeat(member: Member, known: Member, times: float) -> bool:
     return (
         is_same_trouble(member, known)
         and new.event in (None, old.event)
-        and is_no_news(member, known, times)
+        and is_no_news(member, _at_same_stage(member, known), times)
         and member.lasted_s <= longest_s(known, times)
         and not _goes_further(member, known)
     )

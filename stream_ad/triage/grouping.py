@@ -16,14 +16,6 @@ MOST_EPISODES = 10_000  # of one event, whose ids and sources must fit a Kafka m
 YOUNG_S = 120.0  # while an item is young, each revision brings more of its evidence
 LONGER = 1.5  # after that, lasting longer is news at this factor, which passes a detector's doubling
 
-_REASONS = {
-    "disturbance": "It is large enough to matter.",
-    "oscillation": "The swing is sustained.",
-    "tampering": "One PMU is at odds with its neighbours.",
-    "data-quality": "Data was lost or could not be trusted.",
-    "unexplained": "The score passed the source's alert limit.",
-}
-
 
 class Grouping:
     def __init__(self, ledger: Ledger, repeats: Repeats) -> None:
@@ -33,7 +25,9 @@ class Grouping:
         """Take a new alert, or a revision of `known`."""
         if known is None:
             self._take_new(member)
-        elif known.is_repeat:
+            return
+        member.opened_as = known.opened_as
+        if known.is_repeat:
             member.serial = known.serial
             if not self._repeats.extend(member, known):
                 self._ledger.drop(self._ledger.index["serial"] == known.serial)
@@ -190,9 +184,7 @@ class Grouping:
 
     def _open_item(self, members: list[Member], reason: str = "") -> None:
         ledger, lead = self._ledger, ranked(members)[0]
-        group = ledger.add_group(
-            ledger.free_id(members[0].episode), "alert", reason or _REASONS[lead.episode.kind]
-        )
+        group = ledger.add_group(ledger.free_id(members[0].episode), "alert", reason)
         group.similar = ledger.similar(lead)
         ledger.move(members, group)
 

@@ -18,6 +18,13 @@ MOST_CLAUSE = 1_000  # characters, which only outlandish names reach
 EPISODES_WITH_EVIDENCE = 3  # as many charts as fit a screen
 WELL_DAMPED = 0.05  # the usual planning criterion for a mode's damping ratio
 _EVENT, _OSCILLATION = "disturbance", "oscillation"
+_REASONS = {
+    "disturbance": "It is large enough to matter.",
+    "oscillation": "The swing is sustained.",
+    "tampering": "One PMU is at odds with its neighbours.",
+    "data-quality": "Data was lost or could not be trusted.",
+    "unexplained": "The score passed the source's alert limit.",
+}
 _SHORTENED = " Its lists were shortened to fit a message."
 
 T = TypeVar("T")
@@ -140,7 +147,7 @@ def _describe(group: Group, members: list[Member]) -> Item:
         verdict=group.verdict,
         verdict_by=group.verdict_by,
         note=group.note,
-        reason=group.reason,
+        reason=group.reason or _REASONS[lead.kind],
         similar=group.similar,
         repeats=group.repeats,
         acknowledged_by=group.acknowledged_by,

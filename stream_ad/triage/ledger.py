@@ -67,6 +67,7 @@ class Member(Struct, kw_only=True):
     embedding: Embedding
     step_s: float  # between its source's windows
     checksum: int  # of the episode as it came
+    opened_as: tuple[Kind, bool, str]  # the kind, `condition` and cause of its first revision
     serial: int = 0
     group: int = 0
     occurrence: int = 0  # shared by the episodes of one event; the group's serial for the item's first
@@ -83,6 +84,7 @@ class Member(Struct, kw_only=True):
             evidence=msgspec.msgpack.encode(Evidence(episode.evidence, episode.scores)),
             embedding=Embedding.of(episode),
             step_s=float(np.median(np.diff(times[:8]))) if len(times) > 1 else 0.0,
+            opened_as=(episode.kind, episode.condition, episode.cause),
             checksum=crc32c.crc32c(msgspec.msgpack.encode(episode)),
         )
 
@@ -145,7 +147,7 @@ class Group(Struct, kw_only=True):
     serial: int
     touched: int
     priority: Priority
-    reason: str
+    reason: str  # empty for an alert whose kind says it all
     raised: float | None = None  # of a review
     reviewed_span: tuple[float, float] = (math.inf, -math.inf)  # of a review and its near-copies
     similar: list[str] = []

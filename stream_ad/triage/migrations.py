@@ -62,7 +62,12 @@ def candidate_1(candidate: dict[str, Any]) -> dict[str, Any]:
 def member_1(member: dict[str, Any]) -> dict[str, Any]:
     member = _renamed(member, exhibit="evidence", sketch="embedding", held="demoted")
     occurrence = member["serial" if member["demoted"] else "group"]
-    return member | {"episode": _episode_1(member["episode"]), "occurrence": occurrence}
+    episode, first = (
+        _episode_1(member["episode"]),
+        _episode_1(member["episode"] | {"kind": member["kinds"][0]}),
+    )
+    opened_as = (first["kind"], first.get("condition", False), first.get("cause", ""))
+    return member | {"episode": episode, "occurrence": occurrence, "opened_as": opened_as}
 
 
 def group_1(group: dict[str, Any]) -> dict[str, Any]:

@@ -165,7 +165,7 @@ class Repeats:
         """The alerts that had a member's trouble at most so long before a time, newest first."""
         index, groups = self._ledger.index, dict[int, Group]()
         since = index["end"] if member.episode.condition else index["start"]
-        near = (index["start"] < time) & (since >= time - within_s) & (index["family"] == member.family)
+        near = (index["start"] < time) & (since >= time - within_s)
         near &= of_source(index, member) & index["alert"] & ~index["superseded"]
         for known in reversed(self._ledger.where(near)):
             if known.group not in groups and comparison.is_same_trouble(member, known):

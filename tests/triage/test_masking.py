@@ -112,6 +112,22 @@ def test_a_dismissal_hides_only_what_is_no_worse(later, shown):
     assert (len(unanswered(queue)), queue.items[0].repeats) == (shown, not shown)
 
 
+@pytest.mark.parametrize(("last_kind", "shown"), [("tampering", False), ("disturbance", True)])
+def test_a_repeat_has_time_to_show_the_kind_that_was_dismissed(last_kind, shown):
+    queue, first, again = Queue(), dip("a", 0, state="open"), dip("a", 1000, state="open")
+    queue.each(
+        [
+            first,
+            revised(first, kind="tampering", state="closed"),
+            Verdict(id=first.id, verdict="normal"),
+            again,
+        ]
+    )
+    assert unanswered(queue) == [] and "neighbours" in queue.items[0].reason
+    queue.send(revised(again, kind=last_kind, state="closed"))
+    assert len(unanswered(queue)) == shown
+
+
 def test_a_dismissed_limit_alerts_again_another_day():
     queue, first = Queue(), limit("a", 0, state="closed")
     queue.live([first])
