@@ -375,3 +375,25 @@ tests:
         expr: *firing
         exp_samples:
           - {labels: '{alertname="TelemetryBridgeUnreadable", severity="ticket"}', value: 1}
+
+  - name: a receiver is down until notifications are given up
+    interval: 1m
+    input_series:
+      - series: up{job="stream-ad", instance="a"}
+        values: 1x130
+      - series: stream_ad_notifications_waiting{job="stream-ad", instance="a", receiver="1"}
+        values: 3x14 0x10
+      - series: stream_ad_notifications_total{job="stream-ad", instance="a", outcome="dropped"}
+        values: 0x14 3x10
+    promql_expr_test:
+      - eval_time: 9m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="StreamAdNotificationsStuck", severity="page"}', value: 1}
+      - eval_time: 16m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="StreamAdNotificationsDropped", severity="ticket"}', value: 1}

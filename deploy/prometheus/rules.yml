@@ -75,6 +75,21 @@ groups:
           summary: Scoring is over a minute behind the telemetry.
           runbook: docs/runbook.md#streamadfallingbehind
 
+      - alert: StreamAdNotificationsStuck
+        expr: max by (job, receiver) (stream_ad_notifications_waiting) > 0
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: Alerts are not reaching receiver {{ $labels.receiver }}.
+          runbook: docs/runbook.md#streamadnotificationsstuck
+
+      - alert: StreamAdNotificationsDropped
+        expr: sum by (job) (increase(stream_ad_notifications_total{outcome="dropped"}[1h])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: Some alerts were never sent to a receiver.
+          runbook: docs/runbook.md#streamadnotificationsdropped
+
       - alert: StreamAdMessagesLost
         expr: |
           # The second half sees a loss counted at start, before the first scrape.

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from stream_ad.records import Frame
+from stream_ad.service.kafka import Unreachable
 from stream_ad.service.kafka.producer import PATIENCE_S, Producer
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics
@@ -26,6 +27,7 @@ class Publisher:
     ) -> None:
         """Raises `Unreachable` within a few seconds if Kafka does not answer."""
         self._topic, self._records_per_message = settings.topics.telemetry, records_per_message
+        self._unsent = 0
         ensure_topics(settings, self._topic)
         with ExitStack() as stack:
             self._producer = stack.enter_context(
@@ -40,6 +42,11 @@ class Publisher:
         return self._producer.delivered_records
 
     @property
+    def lost(self) -> int:
+        """Records that Kafka has refused, or that a failure kept from being sent."""
+        return self._producer.failed_records + self._unsent
+
+    @property
     def pending_bytes(self) -> int:
         return self._producer.pending_bytes
 
@@ -47,13 +54,17 @@ class Publisher:
         """With the buffer full it waits for room or, if it may not block, takes nothing and says so."""
         if not block and self._producer.is_full:
             return False
-        key = frame.source.encode()
-        partition = self._producer.partition_for(self._topic, key)
-        left, records = len(frame), 0
-        for message in encode_frame(frame, self._records_per_message):
-            records = min(left, records or message.count(b"\n") + 1)  # only the last one holds fewer
-            left -= records
-            self._producer.send(self._topic, key, message, partition=partition, records=records, block=block)
+        key, left, records = frame.source.encode(), len(frame), 0
+        try:
+            partition = self._partition_for(key)
+            for message in encode_frame(frame, self._records_per_message):
+                records = min(left, records or message.count(b"\n") + 1)  # only the last one holds fewer
+                self._producer.send(
+                    self._topic, key, message, partition=partition, records=records, block=block
+                )
+                left -= records
+        finally:
+            self._unsent += left
         return True
 
     def flush(self, patience_s: float = PATIENCE_S) -> None:
@@ -71,3 +82,10 @@ class Publisher:
         with self._producer:
             if error is None:
                 self.flush()
+
+    def _partition_for(self, key: bytes) -> int:
+        try:
+            return self._producer.partition_for(self._topic, key)
+        except Unreachable:  # the topic may have been deleted, and no worker is there to create it
+            ensure_topics(self._producer.settings, self._topic)
+            return self._producer.partition_for(self._topic, key)

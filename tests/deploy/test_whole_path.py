@@ -28,7 +28,9 @@ from tests.deploy.support import DEPLOY, dashboard_queries, read_yaml, rules, se
 @pytest.fixture(scope="module")
 def worker(broker):
     kafka = KafkaSettings(broker.address, "whole-path")
-    with WorkerProcess(kafka, "--baseline=60s", "--checkpoint-interval=1") as process:
+    with WorkerProcess(
+        kafka, "--baseline=60s", "--checkpoint-interval=1", f"--notify=http://{free_address()}/"
+    ) as process:
         wait_for(process.ready)
         yield SimpleNamespace(kafka=kafka, url=process.url)
         print(process.log())

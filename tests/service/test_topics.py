@@ -1,12 +1,16 @@
 """Topics that are deleted, made anew or set up wrongly."""
 
+from dataclasses import replace
+
 import pytest
 
 from deploy.kafka.broker import Broker
 from replay.bench.service.rig import wait_for
+from stream_ad.errors import UserError
 from stream_ad.records import Shelve, Verdict
 from stream_ad.service.client import Refused, give_feedback, read_queue, send_feedback
 from stream_ad.service.kafka import Admin
+from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import ensure_topics, plan_topics
 from tests.kafka_support import need_java
@@ -103,7 +107,7 @@ def test_state_topics_deleted_under_a_worker_come_back_right_and_with_the_state(
     assert give_feedback(kafka, Verdict(id=item.id, verdict="anomaly"))
     running.until(lambda: is_drained(kafka) and len(alerts(kafka)) == 2)
     assert records_read() == before + 60 * 30
-    assert episodes(kafka) == {name: it for name, it in undisturbed(whole).items() if name not in lost}
+    assert lost | episodes(kafka) == undisturbed(whole)
 
 
 def test_state_lost_while_no_worker_ran_is_an_alert_and_no_crash_loop(kafka, start):
@@ -185,3 +189,20 @@ def test_the_default_settings_are_within_confluent_clouds_limits():
     for plan in plan_topics(KafkaSettings("localhost")):
         assert plan.config.get("max.message.bytes", 0) <= 8_388_608
         assert plan.config.get("segment.bytes", 2**30) >= 52_428_800
+
+
+def test_the_publisher_counts_what_kafka_refuses(kafka_settings):
+    with Admin(kafka_settings) as admin:
+        admin.create_topic(kafka_settings.topics.telemetry, 1, {"max.message.bytes": 100})
+    with pytest.raises(UserError, match="too large"), Publisher(kafka_settings, 30) as publisher:
+        publisher.publish(recording(seconds=1, trips=()))
+    assert (publisher.lost, publisher.delivered) == (30, 0)
+
+
+def test_the_publisher_creates_a_deleted_topic_with_our_settings(kafka):
+    frame, topic = recording(seconds=1, trips=()), kafka.topics.telemetry
+    with Publisher(replace(kafka, client_options=("max_block_ms=1000",)), 30) as publisher:
+        delete(kafka, topic)
+        wait_for(lambda: publisher.publish(frame) and topic in topic_ids(kafka))
+    assert publisher.lost == 0 < publisher.delivered
+    assert int(config(kafka, topic)["max.message.bytes"]) == 8 * 2**20

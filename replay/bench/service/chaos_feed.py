@@ -23,7 +23,7 @@ STEPPED, SPARE = "stepped", "spare"
 _SPEED = 6
 _STEP_S = 2
 _RECORDS_A_MESSAGE = 3
-_TRIP_EVERY_S = 70
+_TRIP_EVERY_S = 150  # or the desk would count them as chatter, and not list each
 _LAST_TRIP_S = 40_000
 _PATIENCE_S = 300
 _BAD = (
@@ -49,7 +49,7 @@ class Feed:
             Station(
                 f"pmu-{n}",
                 seed * SOURCES + n,
-                trips=range(BASELINE_S + 20 + 9 * n, _LAST_TRIP_S, _TRIP_EVERY_S),
+                trips=range(BASELINE_S + 20 + 18 * n, _LAST_TRIP_S, _TRIP_EVERY_S),
             )
             for n in range(SOURCES)
         ]

@@ -57,7 +57,7 @@ class _Blows:
         killed = time.monotonic()
         self.counts["workers killed"] += 1
         first.start()  # it takes longer to start than the other does to take over
-        if self.counts["workers killed"] % _DOUBLE_KILL_EVERY:
+        if (self.counts["workers killed"] + 1) % _DOUBLE_KILL_EVERY:
             # The dead worker's gauges went with it, so whatever is covered has been taken over.
             wait_for(lambda: _covered(self._workers), _RECOVERY_S)
             self.takeovers_s.append(time.monotonic() - killed)

@@ -57,7 +57,7 @@ class Bridge:
         self._configs: dict[int, Config] = {}
         self._names: dict[int, str] = {}
         self._complained: dict[str, float] = {}
-        self._accepted = 0
+        self._accepted = self._lost = 0
 
     def run(self, kafka: KafkaSettings) -> None:
         """Until `stop` is set, through any outage of the PMU or of Kafka."""
@@ -187,7 +187,8 @@ class Bridge:
                     self._drop("buffer full", len(frame))
             except Unreachable as error:
                 self._complain("kafka", str(error))
-                self._drop("kafka error", len(frame))
+        self._drop("kafka error", (lost := publisher.lost) - self._lost)
+        self._lost = lost
         while stream.dropped:
             self._drop(*stream.dropped.popitem())
         return records
