@@ -247,8 +247,6 @@ tests:
         values: 1x130
       - series: stream_ad_dead_letters_total{job="stream-ad", instance="a", reason="invalid"}
         values: 0+5x30
-      - series: stream_ad_keyless_messages_total{job="stream-ad", instance="a"}
-        values: 0+5x30
     promql_expr_test:
       - eval_time: 14m
         expr: *firing
@@ -257,7 +255,6 @@ tests:
         expr: *firing
         exp_samples:
           - {labels: '{alertname="TelemetryRefused", severity="ticket"}', value: 1}
-          - {labels: '{alertname="TelemetryKeyless", severity="ticket"}', value: 1}
 
   - name: sources decay
     interval: 1m

@@ -159,14 +159,6 @@ groups:
           summary: Messages keep going to the dead-letter topic ({{ $labels.reason }}).
           runbook: docs/runbook.md#telemetryrefused
 
-      - alert: TelemetryKeyless
-        expr: sum by (job) (rate(stream_ad_keyless_messages_total[5m])) > 0
-        for: 15m
-        labels: {severity: ticket}
-        annotations:
-          summary: Telemetry without a key is spread over partitions.
-          runbook: docs/runbook.md#telemetrykeyless
-
       - alert: TelemetrySourcesSilent
         expr: sum by (job) (stream_ad_sources{state="silent"}) > 0
         for: 15m

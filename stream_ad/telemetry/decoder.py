@@ -6,8 +6,9 @@ from typing import Protocol
 
 from stream_ad.records import Frame
 from stream_ad.telemetry.channel_map import ChannelMap
-from stream_ad.telemetry.formats.by_record import Reject, Value, Wanted
+from stream_ad.telemetry.formats.by_record import Reject, Value
 from stream_ad.telemetry.formats.json_records import JsonRecords
+from stream_ad.telemetry.formats.shapes import Wanted
 from stream_ad.telemetry.message_settings import MessageFormat, MessageSettings
 
 __all__ = ["Decoder", "Reject"]

@@ -120,16 +120,6 @@ def test_keyless_messages_are_scored_whole_on_the_default_topic(kafka, start):
     assert episodes(kafka) == undisturbed(whole)
 
 
-def test_keyless_messages_over_several_partitions_are_reported(kafka_settings, start, caplog):
-    kafka = replace(kafka_settings, partitions=2)
-    ensure_topics(kafka)
-    send(kafka, kafka.topics.telemetry, *encode_frame(recording(seconds=2)), key=None)
-    before = scrape().total("stream_ad_keyless_messages_total")
-    start(kafka).until(lambda: is_drained(kafka))
-    assert scrape().total("stream_ad_keyless_messages_total") == before + 60
-    assert "key every message by its source" in caplog.text
-
-
 def test_a_backlog_of_several_fetches_is_read_whole(kafka, start):
     frames = [recording(f"bus-{number}", seconds=400, seed=number) for number in range(10)]
     publish(kafka, *frames, records_per_message=1000)

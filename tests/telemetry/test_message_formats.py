@@ -14,7 +14,7 @@ from replay.bench.speed import feed_samples as samples
 from stream_ad.errors import UserError
 from stream_ad.telemetry.channel_map import ChannelMap, Row
 from stream_ad.telemetry.decoder import Decoder
-from stream_ad.telemetry.formats.avro import RegistryDown
+from stream_ad.telemetry.formats.by_record import RegistryDown
 from stream_ad.telemetry.message_settings import MessageSettings
 from tests.telemetry.feeds import START, assert_same, pmu, taken
 

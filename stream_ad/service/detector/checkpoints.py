@@ -20,6 +20,8 @@ from stream_ad.service.topics import same_topic
 
 T = TypeVar("T")
 
+GATHERED = -1  # in place of a partition's number, for the records that are gathered from all of them
+
 
 class Part(Struct):
     offset: int  # of the first message that these snapshots have not seen
@@ -27,6 +29,7 @@ class Part(Struct):
     # Output that no replay would give again: of an act, or of the silence timer.
     unsent: list[Episode] = []
     unsent_events: list[Event] = []
+    joining: dict[str, bytes] = {}  # the joining step's state, of those sources in `snapshots` that have any
 
 
 class StoredPart(Struct):
@@ -53,6 +56,14 @@ class Manifest(Struct, kw_only=True):
     telemetry_id: str = ""
     acts_id: str = ""
     state_id: str = ""
+    scattered: list[tuple[int, int]] = []  # the first and last offset of each spell of scattered records
+    positions: dict[
+        int, list[int]
+    ] = {}  # the gatherer's in each partition, by the offset that they add up to
+
+    @property
+    def last_scattered(self) -> int:
+        return max((last for _, last in self.scattered), default=-1)
 
     @property
     def key(self) -> bytes:

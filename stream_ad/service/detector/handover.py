@@ -7,21 +7,23 @@ from contextlib import suppress
 
 from stream_ad.detect.detector import Detector, Output
 from stream_ad.records import Frame
-from stream_ad.service.detector.checkpoints import Manifest, MissingPart
+from stream_ad.service.detector.checkpoints import GATHERED, Manifest, MissingPart
 from stream_ad.service.detector.connections import Connections
 from stream_ad.service.detector.factory import DetectorFactory
 from stream_ad.service.kafka import TopicPartition
 from stream_ad.service.topics import same_topic
+from stream_ad.telemetry.joining.joiner import Joiner
 
 log = logging.getLogger(__name__)
 
-_Saved = dict[str, tuple[int, bytes]]  # each source's snapshot, after its offset
+_Saved = dict[str, tuple[int, bytes, bytes]]  # each source's offset, snapshot and joining state
 
 
 def adopt_moved_sources(
     names: set[str],
     here: TopicPartition,
     detector: Detector,
+    joiner: Joiner,
     now: float,
     factory: DetectorFactory,
     kafka: Connections,
@@ -36,9 +38,11 @@ def adopt_moved_sources(
                 "%d sources moved from partition %d to %d", len(saved), manifest.partition, here.partition
             )
             adopted.update(saved)
-            detector.restore({name: snapshot for name, (_, snapshot) in saved.items()})
-            for frames in _frames_since(saved, manifest, factory, kafka):
-                more = detector.step(frames, now)
+            detector.restore({name: snapshot for name, (_, snapshot, _) in saved.items()})
+            for name, (*_, joining) in saved.items():
+                joiner.restore(name, joining)
+            for frames in _frames_since(saved, manifest, here, factory, kafka):
+                more = detector.step(joiner.step(frames), now)
                 output.episodes += more.episodes
                 output.events += more.events
     return adopted, output
@@ -50,23 +54,30 @@ def _saved(names: set[str], manifest: Manifest, factory: DetectorFactory, kafka:
         for part in kafka.checkpoints.read(
             manifest, [it for it in manifest.parts if not names.isdisjoint(it.sources)]
         ):
-            newest |= {name: (part.offset, part.snapshots[name]) for name in names & part.snapshots.keys()}
+            newest |= {
+                name: (part.offset, part.snapshots[name], part.joining.get(name, b""))
+                for name in names & part.snapshots.keys()
+            }
     if not newest:
         return {}
     # An early shelve is in every partition's checkpoint, and is not a source.
     probe = factory.new_detector()
-    probe.restore({name: snapshot for name, (_, snapshot) in newest.items() if snapshot})
+    probe.restore({name: snapshot for name, (_, snapshot, _) in newest.items() if snapshot})
     return {name: entry for name, entry in newest.items() if name in probe}
 
 
 def _frames_since(
-    saved: _Saved, manifest: Manifest, factory: DetectorFactory, kafka: Connections
+    saved: _Saved, manifest: Manifest, here: TopicPartition, factory: DetectorFactory, kafka: Connections
 ) -> Iterator[list[Frame]]:
-    if not same_topic(manifest.telemetry_id, kafka.checkpoints.telemetry_id):
+    if manifest.partition == GATHERED or not same_topic(
+        manifest.telemetry_id, kafka.checkpoints.telemetry_id
+    ):
         return
-    offsets = {name: offset for name, (offset, _) in saved.items()}
+    offsets = {name: offset for name, (offset, *_) in saved.items()}
     former = TopicPartition(kafka.topics.telemetry, manifest.partition)
+    # The gatherer reads the scattered records itself.
+    wanted = (lambda *record: not factory.is_scattered(*record)) if here.partition == GATHERED else None
     for message in kafka.lookups.read({former: min(offsets.values())}):
-        frames, _ = factory.decoder.decode([message.key], [message.value])
+        frames, _ = factory.decode([message.key], [message.value], wanted)
         if missed := [frame for frame in frames if offsets.get(frame.source, math.inf) <= message.offset]:
             yield missed

@@ -7,12 +7,14 @@ from functools import partial
 
 from stream_ad.service.dead_letters import DeadLetters
 from stream_ad.service.detector import recovery
+from stream_ad.service.detector.checkpoints import GATHERED
 from stream_ad.service.detector.connections import Connections
 from stream_ad.service.detector.factory import DetectorFactory
+from stream_ad.service.detector.gatherer import Gatherer
 from stream_ad.service.detector.partition import PartitionProcessor
 from stream_ad.service.detector.progress import Progress
 from stream_ad.service.generation import Generation
-from stream_ad.service.kafka import GroupConsumer, TopicPartition
+from stream_ad.service.kafka import Answer, Consumer, GroupConsumer, TopicPartition
 from stream_ad.service.monitoring import gauges
 from stream_ad.service.monitoring.fleet import Fleet
 from stream_ad.service.monitoring.health import LoopHealth
@@ -74,14 +76,15 @@ class DetectorLoop:
                 fetch_wait_s=settings.batch_wait_s,
             )
         )
-        self._progress = Progress(
-            self._consumer, self._kafka.producer, stage.fleet, health, settings.batch_wait_s
-        )
+        self._gatherer: Gatherer | None = None
+        stack.callback(self._drop_gatherer)
+        self._progress = Progress(self._kafka.producer, stage.fleet, health, settings.batch_wait_s)
 
     def run(self) -> None:
         settings, consumer, saving = self._stage.settings, self._consumer, False
         while self._stage.health.beat():
-            polled = consumer.poll(_BETWEEN_PARTS_S if saving else settings.batch_wait_s + _ANSWER_S)
+            is_busy = saving or (self._gatherer and self._gatherer.is_behind)
+            polled = consumer.poll(_BETWEEN_PARTS_S if is_busy else settings.batch_wait_s + _ANSWER_S)
             self._generation.check_fetched(consumer, self._topic)
             if (assignment := consumer.new_assignment()) is not None:
                 self._take(assignment)
@@ -90,7 +93,9 @@ class DetectorLoop:
                 continue
             for partition, processor in self._processors.items():
                 self._apply_acts(processor)
-                processor.consume(polled.pop(partition, []), consumer.position(partition))
+                if partition.partition != GATHERED:
+                    processor.consume(polled.pop(partition, []), consumer.position(partition))
+            self._gather()
             # An alert waits behind one part of a checkpoint at most, whatever the number of partitions.
             if not self._kafka.checkpoints.is_sending:
                 saving = any(
@@ -100,7 +105,33 @@ class DetectorLoop:
                 self._tick()
         self._finish()
 
+    def _gather(self) -> None:
+        """The owner of partition 0 sees to the records that are scattered over the partitions."""
+        if TopicPartition(self._topic, 0) not in self._processors:
+            return
+        last_scattered = self._stage.fleet.last_scattered | {
+            key.partition: it.manifest.last_scattered for key, it in self._processors.items()
+        }
+        if self._gatherer:
+            self._gatherer.wake(last_scattered)
+            self._gatherer.step()
+        elif max(last_scattered.values()) >= 0:
+            self._start_gatherer()
+
+    def _start_gatherer(self) -> None:
+        stage = self._stage
+        connect = partial(Consumer, stage.kafka, stage.settings.batch_wait_s)
+        self._gatherer = Gatherer(stage.factory, self._kafka, self._dead_letters, connect)
+        self._processors[self._gatherer.processor.partition] = self._gatherer.processor
+        self._gatherer.start()
+
+    def _drop_gatherer(self) -> None:
+        if self._gatherer:
+            self._gatherer.close()
+        self._gatherer = None
+
     def _take(self, assignment: list[TopicPartition]) -> None:
+        self._drop_gatherer()  # another worker may have been the gatherer meanwhile
         if revoked := self._processors.keys() - assignment:
             self._generation.check_now(self._stage.kafka)
         for partition in revoked:
@@ -129,6 +160,8 @@ class DetectorLoop:
             recovery.fit_to_topic(processor, store.telemetry_id, firsts[partition], ends[partition])
             self._consumer.start(partition, processor.cursor.offset)
             self._apply_acts(processor)
+        if GATHERED in manifests and TopicPartition(self._topic, 0) in assignment:
+            self._start_gatherer()
         self._progress.note_assignment()
         log.info("detector: reading partitions %s of %s", [it.partition for it in assignment], self._topic)
 
@@ -141,7 +174,14 @@ class DetectorLoop:
 
     def _tick(self) -> None:
         stage, producer = self._stage, self._kafka.producer
-        lags_s = self._progress.tick(self._processors)
+        answers: dict[TopicPartition, Answer | None] = dict(self._consumer.answers)
+        if gatherer := self._gatherer:
+            answers[gatherer.processor.partition] = gatherer.answer(
+                answers.get(TopicPartition(self._topic, 0))
+            )
+        lags_s = self._progress.tick(self._processors, answers)
+        if (gathering_lag_s := lags_s.pop(GATHERED, 0.0)) and 0 in lags_s:
+            lags_s[0] = max(lags_s[0], gathering_lag_s)
         settings = stage.factory.digests
         send_reports(
             producer, Heartbeat(stage="detector", worker=stage.worker, settings=settings, lags_s=lags_s)
@@ -150,13 +190,19 @@ class DetectorLoop:
         if (positions := self._positions()) != self._consumer.committed:
             producer.confirm()
             self._consumer.commit(positions)
-        if unanswered := [it.partition for it in self._processors if it.partition not in lags_s]:
+        if unanswered := [it.partition for it in positions if it.partition not in lags_s]:
             stage.health.waiting(f"no broker answers for partitions {unanswered} of {self._topic}")
         else:
             stage.health.working()
 
     def _positions(self) -> dict[TopicPartition, int]:
-        return {partition: processor.cursor.offset for partition, processor in self._processors.items()}
+        gatherer = self._gatherer
+        gathered = dict(enumerate(gatherer.positions)) if gatherer and gatherer.is_reading else {}
+        return {
+            key: min(it.cursor.offset, gathered.get(key.partition, it.cursor.offset))
+            for key, it in self._processors.items()
+            if key.partition != GATHERED
+        }
 
     def _finish(self) -> None:
         for processor in self._processors.values():

@@ -4,11 +4,11 @@ import logging
 import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from stream_ad.detect.detector import Output
-from stream_ad.records import Act, Layout, Shelve
+from stream_ad.records import Act, Frame, Shelve
 from stream_ad.service.dead_letters import DeadLetters
 from stream_ad.service.detector.checkpoints import Manifest, Part
 from stream_ad.service.detector.connections import Connections
@@ -16,7 +16,7 @@ from stream_ad.service.detector.cursor import Cursor
 from stream_ad.service.detector.factory import DetectorFactory
 from stream_ad.service.detector.handover import adopt_moved_sources
 from stream_ad.service.detector.intake import Intake
-from stream_ad.service.detector.saver import Saver
+from stream_ad.service.detector.saver import Saver, source_names
 from stream_ad.service.kafka import Batch, Message, TopicPartition
 from stream_ad.service.kafka.columns import Columns, columns_in
 from stream_ad.service.monitoring import metrics
@@ -34,13 +34,16 @@ class PartitionProcessor:
         factory: DetectorFactory,
         kafka: Connections,
         dead_letters: DeadLetters,
+        before_saving: Callable[[], None] = lambda: None,
     ) -> None:
         """Restores what the manifest lists."""
         self.partition, self.manifest = partition, manifest
-        self.detector = factory.new_detector()
+        self.detector, self.joiner = factory.new_detector(), factory.new_joiner()
         self.cursor = Cursor(manifest.offset)
-        self.saver = Saver(self.detector, self.cursor, manifest, kafka.checkpoints)
-        self.intake = Intake(partition, factory.decoder, dead_letters, kafka.producer)
+        self.saver = Saver(
+            self.detector, self.joiner, self.cursor, manifest, kafka.checkpoints, before_saving
+        )
+        self.intake = Intake(partition, factory, dead_letters, kafka.producer)
         self.sent_at = time.time()  # Kafka's timestamp of the newest messages read
         self.is_whole = True  # not if a failure cut a step short, so that the detector is past the cursor
         self._factory, self._kafka = factory, kafka
@@ -48,6 +51,9 @@ class PartitionProcessor:
         self._counted: Counter[str] = Counter()
         for part in kafka.checkpoints.read(manifest):
             self._restore(part)
+
+    def names(self) -> list[str]:
+        return source_names(self.detector, self.joiner)
 
     def consume(self, batches: Iterable[Batch], position: int) -> None:
         """`position` is the consumer's, after these batches."""
@@ -71,6 +77,11 @@ class PartitionProcessor:
 
     def notice_silence(self, passed_s: float) -> None:
         self._clock += passed_s
+        if frames := self.joiner.idle(self._clock):
+            output = self._detect(frames, None)
+            if output.episodes or output.events:
+                self.save_and_send({it.source for it in frames}, output)
+            self.saver.note_change()
         before = self.detector.names()
         output = self.detector.idle(self._clock)
         forgotten = set(before).difference(self.detector.names())
@@ -84,6 +95,8 @@ class PartitionProcessor:
 
     def save_and_send(self, changed: Iterable[str], output: Output, forgotten: Collection[str] = ()) -> None:
         """For a change that a replay would not make again: it is stored before anyone hears of it."""
+        for name in forgotten:
+            self.joiner.forget(name)
         parts = [Part(self.cursor.furthest, dict.fromkeys(forgotten, b""))] if forgotten else []
         if output.episodes or output.events:
             parts.append(Part(self.cursor.offset, {}, output.episodes, output.events))
@@ -91,6 +104,8 @@ class PartitionProcessor:
         self._send(output)
 
     def count(self) -> None:
+        metrics.LATE_MEASUREMENTS.inc(self.joiner.late)
+        self.joiner.late = 0
         for name, counter in metrics.DETECTOR_COUNTS.items():
             if grown := self.detector.counts[name] - self._counted[name]:
                 counter.inc(grown)
@@ -99,18 +114,20 @@ class PartitionProcessor:
     def _restore(self, part: Part) -> None:
         self.detector.forget(name for name, data in part.snapshots.items() if not data)
         self.detector.restore({name: data for name, data in part.snapshots.items() if data})
+        for name in part.snapshots:
+            self.joiner.restore(name, part.joining.get(name, b""))
         self.cursor.skip(part.snapshots, part.offset)
         if part.unsent or part.unsent_events:
             self._send(Output(episodes=part.unsent, events=part.unsent_events))
             self.saver.note_change()
 
     def _retire(self, act: Retire) -> None:
-        if act.source not in self.detector.names():
+        if act.source not in self.names():
             self.save_and_send([], Output())
             return
         output = self.detector.apply(Shelve(source=act.source, seconds=1))  # which closes its open episodes
         self.detector.forget([act.source])
-        if same_topic(act.telemetry_id, self.manifest.telemetry_id) and self.partition.partition < len(
+        if same_topic(act.telemetry_id, self.manifest.telemetry_id) and 0 <= self.partition.partition < len(
             act.ends
         ):
             self.cursor.skip([act.source], act.ends[self.partition.partition])
@@ -127,29 +144,45 @@ class PartitionProcessor:
 
     def _step(self, messages: Columns) -> None:
         frames = self.intake.decode(messages)
+        if self.intake.note_scattered(messages, self.manifest):
+            self.saver.save_now([])
+        if refused := self.score(frames, messages.sent_at, messages.offsets[-1] + 1):
+            self.intake.refuse_sources(messages, refused)
+
+    def score(self, frames: list[Frame], sent_at: float, next_offset: int) -> dict[str, str]:
+        """Returns the sources that the detector refuses, each with the reason."""
         if self.cursor.ahead:
-            frames = [frame for frame in frames if frame.source not in self.cursor.ahead]
+            frames = [it for it in frames if self._factory.joined_name(it.source) not in self.cursor.ahead]
         self.is_whole = False
-        if new := {frame.source: frame.layout for frame in frames if frame.source not in self.detector}:
-            self._prepare_for(new)
-        early = partial(self._kafka.send_episodes, input_time=messages.sent_at)
-        with metrics.STAGE_SECONDS.labels("detect").time():
-            output = self.detector.step(frames, self._clock, early=early)
-            self._send(output, messages.sent_at)
-        if output.refused:
-            self.intake.refuse_sources(messages, output.refused)
-        self.cursor.advance(messages.offsets[-1] + 1)
+        unknown = {self._factory.joined_name(it.source) for it in frames if it.source not in self.joiner}
+        if new := {name for name in unknown if name not in self.joiner and name not in self.detector}:
+            self._adopt(new)
+        output = self._detect(self.joiner.step(frames), sent_at)
+        self._send(output, sent_at)
+        self.cursor.advance(next_offset)
         self.is_whole = True
         self.count()
+        return output.refused
 
-    def _prepare_for(self, new_sources: dict[str, Layout]) -> None:
-        self._factory.warn_of_misfits(new_sources)
+    def _detect(self, frames: list[Frame], sent_at: float | None) -> Output:
+        """Alerts about messages that were sent at `sent_at` go out as soon as they begin."""
+        self._factory.warn_of_misfits(
+            {it.source: it.layout for it in frames if it.source not in self.detector}
+        )
+        early = partial(self._kafka.send_episodes, input_time=sent_at) if sent_at else None
+        with metrics.STAGE_SECONDS.labels("detect").time():
+            output = self.detector.step(frames, self._clock, early=early)
+        for name in output.refused:
+            self.joiner.forget(name)
+        return output
+
+    def _adopt(self, names: set[str]) -> None:
         alone = (
             self.partition.partition == 0 and self._kafka.producer.partition_count(self.partition.topic) == 1
         )
-        if not (alone or self.intake.keyless or self.cursor.replaying):
+        if not (alone or self.cursor.replaying):
             adopted, output = adopt_moved_sources(
-                set(new_sources), self.partition, self.detector, self._clock, self._factory, self._kafka
+                names, self.partition, self.detector, self.joiner, self._clock, self._factory, self._kafka
             )
             if adopted:
                 self.save_and_send(adopted, output)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 
 from stream_ad.service.detector.partition import PartitionProcessor
-from stream_ad.service.kafka import GroupConsumer, Producer, TopicPartition
+from stream_ad.service.kafka import Answer, Producer, TopicPartition
 from stream_ad.service.monitoring import gauges, metrics
 from stream_ad.service.monitoring.fleet import Fleet
 from stream_ad.service.monitoring.health import LoopHealth
@@ -21,13 +21,12 @@ _SOURCES_REPORTED_A_SECOND = 500  # about 1% of a core
 class Progress:
     def __init__(
         self,
-        consumer: GroupConsumer,
         producer: Producer,
         fleet: Fleet,
         health: LoopHealth,
         batch_wait_s: float,
     ) -> None:
-        self._consumer, self._producer, self._fleet, self._health = consumer, producer, fleet, health
+        self._producer, self._fleet, self._health = producer, fleet, health
         self._fresh_s = _FRESH_S + batch_wait_s
         self._report_due: dict[TopicPartition, float] = {}
         self._last_ends: dict[TopicPartition, float] = {}
@@ -40,14 +39,18 @@ class Progress:
     def note_assignment(self) -> None:
         self._last_ends, self._assigned = {}, time.monotonic()
 
-    def tick(self, processors: Mapping[TopicPartition, PartitionProcessor]) -> dict[int, float]:
+    def tick(
+        self,
+        processors: Mapping[TopicPartition, PartitionProcessor],
+        answers: Mapping[TopicPartition, Answer | None],
+    ) -> dict[int, float]:
         """Returns the lag in seconds of each partition for which a broker answers."""
         now = time.monotonic()
         passed, self._ticked = now - self._ticked, now
         was_busy = passed > _FRESH_S and self._health.ready  # so it had not asked Kafka for news
         lags_s = {}
         for partition, processor in processors.items():
-            answer, cursor = self._consumer.answers.get(partition), processor.cursor
+            answer, cursor = answers.get(partition), processor.cursor
             # A busy partition always has a fetch waiting, so it is enough to have read the last tick's.
             caught_up = cursor.offset >= self._last_ends.get(partition, math.inf) and not cursor.replaying
             unanswered_s = now - (answer.at if answer else self._assigned)
@@ -69,8 +72,8 @@ class Progress:
         number, statuses = processor.partition.partition, processor.detector.status()
         processor.count()
         gauges.show_sources(number, statuses)
-        send_reports(self._producer, *source_reports(number, statuses))
-        if caught_up and not processor.intake.keyless and (moved := self._fleet.moved(number, statuses)):
+        send_reports(self._producer, *source_reports(number, statuses, processor.manifest.last_scattered))
+        if caught_up and (moved := self._fleet.moved(number, statuses)):
             processor.forget(moved)
         return len(statuses)
 

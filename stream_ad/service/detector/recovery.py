@@ -47,16 +47,20 @@ def fit_to_topic(processor: PartitionProcessor, topic_id: str, first: int, end: 
     if not same_topic(manifest.telemetry_id, topic_id) or cursor.furthest > end:
         log.warning("%s[%d] was made anew or cut short: reading it from the start", *processor.partition)
         cursor.restart(first)
-        manifest.telemetry_id = topic_id
+        manifest.telemetry_id, manifest.scattered = topic_id, []
     elif (missed := first - cursor.offset) > 0:
-        metrics.LOST_MESSAGES.inc(missed)
-        what = f"Kafka removed {missed:,} messages before they were scored."
-        _report_loss(processor, "retention", what, "Raise the topic's retention, or add workers")
+        report_retention(processor, missed)
         cursor.advance(first)
     else:
         return
     processor.saver.note_change()
     processor.saver.save_all()  # the stored offsets mean nothing now
+
+
+def report_retention(processor: PartitionProcessor, missed: int) -> None:
+    metrics.LOST_MESSAGES.inc(missed)
+    what = f"Kafka removed {missed:,} messages before they were scored."
+    _report_loss(processor, "retention", what, "Raise the topic's retention, or add workers")
 
 
 def write_back(processors: Iterable[PartitionProcessor], store: Checkpoints) -> None:
@@ -77,13 +81,17 @@ def _write_back(processor: PartitionProcessor, stored: Manifest | None, store: C
     act_offset = ours.act_offset if same_topic(ours.acts_id, store.acts_id) else 0
     manifest = store.first_manifest(ours.partition, cursor.offset, act_offset)
     manifest.epoch, manifest.telemetry_id = ours.epoch + 1, ours.telemetry_id
+    processor.saver.before_saving()
+    manifest.scattered, manifest.positions = ours.scattered, ours.positions
     manifest.replaced = [key for part in (stored or ours).parts for key in part.keys]
     by_offset: defaultdict[int, list[str]] = defaultdict(list)
-    for name in processor.detector.names():
+    for name in processor.names():
         by_offset[cursor.ahead.get(name, cursor.offset)].append(name)
     for offset, names in by_offset.items():
         while names:
-            manifest.parts.append(store.write_part(manifest, take_part(processor.detector, names, offset)))
+            manifest.parts.append(
+                store.write_part(manifest, take_part(processor.detector, processor.joiner, names, offset))
+            )
     store.commit(manifest)
 
 

@@ -1,13 +1,14 @@
 """When a partition's state is saved, and how much at a time."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from stream_ad.detect.detector import Detector
 from stream_ad.service.detector.checkpoints import Checkpoints, Manifest, Part, StoredPart
 from stream_ad.service.detector.cursor import Cursor
 from stream_ad.service.monitoring import metrics
+from stream_ad.telemetry.joining.joiner import Joiner
 
 PART_BYTES = 2 * 2**20  # takes a few milliseconds to pack, and that is how long an alert may wait behind it
 SOURCES_AT_ONCE = 8
@@ -23,19 +24,34 @@ class _Round:
     parts: list[StoredPart]
 
 
-def take_part(detector: Detector, sources: list[str], offset: int) -> Part:
+def source_names(detector: Detector, joiner: Joiner) -> list[str]:
+    return list(dict.fromkeys([*detector.names(), *joiner.names()]))
+
+
+def take_part(detector: Detector, joiner: Joiner, sources: list[str], offset: int) -> Part:
     """Takes the sources that it holds out of the list."""
     part, size = Part(offset, {}), 0
     while sources and size < PART_BYTES:
         some = detector.snapshot(sources[-SOURCES_AT_ONCE:])
+        joining = {name: it for name in sources[-SOURCES_AT_ONCE:] if (it := joiner.snapshot(name))}
         del sources[-SOURCES_AT_ONCE:]
-        part.snapshots |= some
-        size += sum(map(len, some.values()))
+        part.snapshots |= dict.fromkeys(joining, b"") | some
+        part.joining |= joining
+        size += sum(map(len, (*some.values(), *joining.values())))
     return part
 
 
 class Saver:
-    def __init__(self, detector: Detector, cursor: Cursor, manifest: Manifest, store: Checkpoints) -> None:
+    def __init__(
+        self,
+        detector: Detector,
+        joiner: Joiner,
+        cursor: Cursor,
+        manifest: Manifest,
+        store: Checkpoints,
+        before_saving: Callable[[], None],
+    ) -> None:
+        self._joiner, self.before_saving = joiner, before_saving
         self._detector, self._cursor, self._manifest, self._store = detector, cursor, manifest, store
         self._round: _Round | None = None
         self._changed_at: float | None = None
@@ -53,7 +69,9 @@ class Saver:
         if not self._round:
             if self._changed_at is None or self._cursor.replaying or self.unsaved_s < interval_s:
                 return False
-            self._round = _Round(self._cursor.offset, self._changed_at, self._detector.names(), [])
+            self._round = _Round(
+                self._cursor.offset, self._changed_at, source_names(self._detector, self._joiner), []
+            )
             self._changed_at = None
         with metrics.STAGE_SECONDS.labels("checkpoint").time():
             self._round.parts += self._write_some(self._round.sources)
@@ -70,6 +88,7 @@ class Saver:
 
     def save_now(self, sources: Iterable[str], *more: Part) -> None:
         """Adds these sources and parts to the checkpoint that counts."""
+        self.before_saving()
         waiting, parts = list(sources), []
         while waiting:
             parts += self._write_some(waiting)
@@ -81,7 +100,8 @@ class Saver:
         self.note_change()
 
     def _write_some(self, sources: list[str]) -> list[StoredPart]:
-        part = take_part(self._detector, sources, self._cursor.offset)
+        self.before_saving()
+        part = take_part(self._detector, self._joiner, sources, self._cursor.offset)
         return [self._store.write_part(self._manifest, part)] if part.snapshots else []
 
     def _commit(self, parts: list[StoredPart]) -> None:

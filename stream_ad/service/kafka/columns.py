@@ -1,7 +1,7 @@
 """Telemetry as columns of keys and values, with no object for a message. Importing this loads Numba."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,14 +24,17 @@ class Columns:
     keys: list[bytes | None]
     values: list[bytes | None]
     sent_at: float  # Kafka's timestamp of the first batch, in Unix seconds
+    stamps: list[float] = field(default_factory=list)  # each message's in milliseconds, if asked for
 
     def take(self, part: slice) -> "Columns":
-        return Columns(self.offsets[part], self.keys[part], self.values[part], self.sent_at)
+        return Columns(
+            self.offsets[part], self.keys[part], self.values[part], self.sent_at, self.stamps[part]
+        )
 
 
-def columns_in(batches: Iterable[Batch]) -> Iterator[Columns | Message]:
+def columns_in(batches: Iterable[Batch], stamped: bool = False) -> Iterator[Columns | Message]:
     """The batches of one partition, a few megabytes at a time. A `Message` stands for an unreadable one."""
-    opened = _Opened()
+    opened = _Opened(stamped)
     for batch in batches:
         try:
             opened.add(batch.raw, batch.body())
@@ -44,7 +47,8 @@ def columns_in(batches: Iterable[Batch]) -> Iterator[Columns | Message]:
 
 
 class _Opened:
-    def __init__(self) -> None:
+    def __init__(self, stamped: bool) -> None:
+        self._stamped = stamped
         self.size = self._split_size = 0
         self._columns = Columns([], [], [], 0.0)
         self._batches: list[RawBatch] = []
@@ -71,9 +75,15 @@ class _Opened:
         self._batches, self._bodies, self._split_size = [], [], self.size
         data = b"".join(bodies)  # slices of bytes cost less than views, which the garbage collector tracks
         bases, counts = np.array([(batch.base_offset, batch.records_count) for batch in batches]).T.copy()
-        found = np.empty((5, counts.sum()), np.int64)
+        found = np.empty((6, counts.sum()), np.int64)
         _locate(np.frombuffer(data, np.uint8), bases, counts, found)
-        offsets, *bounds = found[:, found[0] >= batches[0].wanted_offset].tolist()
+        is_wanted = found[0] >= batches[0].wanted_offset
+        offsets, *bounds = found[:5, is_wanted].tolist()
+        if self._stamped:
+            # Where the broker sets the time, a batch has only one.
+            firsts = [it.max_timestamp if it.timestamp_type else it.first_timestamp for it in batches]
+            is_own = np.repeat([not it.timestamp_type for it in batches], counts)
+            columns.stamps += (np.repeat(firsts, counts) + found[5] * is_own)[is_wanted].tolist()
         keys, values = (zip(starts, ends, strict=True) for starts, ends in (bounds[:2], bounds[2:]))
         columns.offsets += offsets
         columns.keys += [data[start:end] if start <= end else None for start, end in keys]
@@ -92,7 +102,7 @@ def _varint(data: NDArray[np.uint8], at: int) -> tuple[int, int]:
 
 @compiled
 def _locate(data: NDArray[np.uint8], base_offsets: Ints, counts: Ints, found: Ints) -> None:
-    """Fill `found` (5, messages): offset, then where the key and the value start and end.
+    """Fill `found` (6, messages): offset, where the key and the value start and end, and the stamp's delta.
 
     A null ends before it starts. The layout is that of "Record" in Kafka's message format. The broker
     has checked it, and the CRC held.
@@ -102,7 +112,7 @@ def _locate(data: NDArray[np.uint8], base_offsets: Ints, counts: Ints, found: In
         for _ in range(counts[batch]):
             length, at = _varint(data, at)
             following = at + length
-            _, at = _varint(data, at + 1)  # past the attributes and the timestamp
+            found[5, message], at = _varint(data, at + 1)  # past the attributes
             delta, at = _varint(data, at)
             found[0, message] = base_offsets[batch] + delta
             for row in (1, 3):

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, Literal
 
@@ -39,6 +39,15 @@ def _ours(offsets: Mapping[Any, int]) -> Offsets:
     return {TopicPartition(*partition): offset for partition, offset in offsets.items()}
 
 
+def _looked_up(
+    look_up: Callable[[list[Any]], Mapping[Any, int]], partitions: Iterable[TopicPartition]
+) -> Offsets:
+    try:
+        return _ours(look_up(_theirs(partitions)))
+    except KeyError:  # how kafka-python fails on a partition that its broker has only just been given
+        raise Unreachable("a partition that was just added has no offsets yet") from None
+
+
 class Consumer(Client):
     """Reads only committed messages. `answers` has the brokers' last word on each partition."""
 
@@ -73,11 +82,11 @@ class Consumer(Client):
 
     @explained
     def first_offsets(self, partitions: Iterable[TopicPartition]) -> Offsets:
-        return _ours(self._client.beginning_offsets(_theirs(partitions)))
+        return _looked_up(self._client.beginning_offsets, partitions)
 
     @explained
     def end_offsets(self, partitions: Iterable[TopicPartition]) -> Offsets:
-        return _ours(self._client.end_offsets(_theirs(partitions)))
+        return _looked_up(self._client.end_offsets, partitions)
 
     @explained
     def offsets_at(self, partitions: Collection[TopicPartition], unix_s: float) -> Offsets:
@@ -98,6 +107,10 @@ class Consumer(Client):
         """Open the batches with `messages_in` or `columns_in`."""
         polled = {TopicPartition(*key): value for key, value in self._client.poll(timeout_s * 1000).items()}
         return {origin: [Batch(origin, it.value) for it in records] for origin, records in polled.items()}
+
+    @explained
+    def set_paused(self, partition: TopicPartition, is_paused: bool) -> None:
+        (self._client.pause if is_paused else self._client.resume)(kafka.TopicPartition(*partition))
 
     def poll_messages(self, timeout_s: float) -> Iterator[Message]:
         return chain.from_iterable(messages_in(chain.from_iterable(self.poll(timeout_s).values())))

@@ -14,12 +14,15 @@ class Fleet:
 
     def __init__(self) -> None:
         self.sources: dict[str, tuple[int, SourceStatus]] = {}  # with the partition that heard it last
+        self.last_scattered: dict[int, int] = {}  # by partition, where it has had any
         self._pages: dict[tuple[int, int], tuple[float, list[SourceStatus]]] = {}
 
     def add(self, report: Report) -> None:
         for partition, page in list(self._pages):
             if partition == report.partition and page >= report.pages:
                 del self._pages[partition, page]
+        if report.last_scattered != self.last_scattered.get(report.partition, -1):
+            self.last_scattered = self.last_scattered | {report.partition: report.last_scattered}
         self._pages[report.partition, report.page] = (time.monotonic(), report.sources)
 
     def refresh(self) -> None:

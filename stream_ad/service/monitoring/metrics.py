@@ -28,6 +28,9 @@ DETECTOR_COUNTS = {
 }
 DEAD_LETTERS = Counter("stream_ad_dead_letters", "Dead letters: invalid, or past a limit.", ["reason"])
 LOST_MESSAGES = Counter("stream_ad_lost_messages", "Messages that retention removed before they were read.")
+LATE_MEASUREMENTS = Counter(
+    "stream_ad_late_measurements", "Measurements that came too late for their record."
+)
 KEYLESS_MESSAGES = Counter(
     "stream_ad_keyless_messages", "Telemetry without a key on a topic of several partitions."
 )

@@ -24,6 +24,7 @@ class Report(Struct, kw_only=True):
     pages: int = 1
     sources: list[SourceStatus] = []
     desk: DeskStatus | None = None
+    last_scattered: int = -1  # the offset of the partition's newest record that is for the gatherer
 
 
 class Heartbeat(Struct, frozen=True, kw_only=True):
@@ -58,10 +59,15 @@ _FORMATS: dict[bytes | None, StoredFormat[Any]] = {
 }
 
 
-def source_reports(partition: int, statuses: Sequence[SourceStatus]) -> list[Report]:
+def source_reports(
+    partition: int, statuses: Sequence[SourceStatus], last_scattered: int = -1
+) -> list[Report]:
     starts = range(0, len(statuses) or 1, _ENTRIES_A_MESSAGE)
     pages = [list(statuses[start : start + _ENTRIES_A_MESSAGE]) for start in starts]
-    return [Report(partition=partition, page=n, pages=len(pages), sources=it) for n, it in enumerate(pages)]
+    return [
+        Report(partition=partition, page=n, pages=len(pages), sources=it, last_scattered=last_scattered)
+        for n, it in enumerate(pages)
+    ]
 
 
 def receipt_reports(receipts: list[Receipt]) -> list[Receipts]:

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from stream_ad.errors import UserError
 from stream_ad.records import Floats, Frame, Ints
-from stream_ad.telemetry.formats.by_record import Reject, Value, Wanted, unusable
+from stream_ad.telemetry.formats.by_record import Reject, Value, unusable
 from stream_ad.telemetry.formats.records import Records, checked_source, key_text
-from stream_ad.telemetry.formats.shapes import Shape
+from stream_ad.telemetry.formats.shapes import Shape, Wanted
 from stream_ad.telemetry.joining.measurements import SIGNAL_WORDS, is_long, plain
 from stream_ad.telemetry.message_settings import MessageSettings
 from stream_ad.telemetry.messages import MAX_CHANNELS

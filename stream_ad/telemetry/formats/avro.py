@@ -15,7 +15,7 @@ import msgspec
 from msgspec import structs
 
 from stream_ad.records import Layout
-from stream_ad.telemetry.formats.by_record import ByRecord, QuickWay
+from stream_ad.telemetry.formats.by_record import ByRecord, QuickWay, RegistryDown
 from stream_ad.telemetry.formats.records import CONFLUENT_PREFIX_BYTES
 from stream_ad.telemetry.formats.shapes import Fields, Shape
 from stream_ad.telemetry.message_settings import MessageSettings
@@ -28,10 +28,6 @@ _MAX_CACHED_SCHEMAS = 10_000
 _UNKNOWN_FOR_S = 60  # how long an id that the registry does not know is not asked for again
 _NO_SUCH_SCHEMA = 40403
 _FIXED_WIDTHS = {"double": "d", "float": "f"}
-
-
-class RegistryDown(Exception):
-    """The registry gave no answer about a schema. The messages are not to blame, and must be read again."""
 
 
 class _Reference(msgspec.Struct):

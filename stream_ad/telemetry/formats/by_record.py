@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 from stream_ad.records import Frame
 from stream_ad.telemetry.formats.records import Records
-from stream_ad.telemetry.formats.shapes import SERIES_MARK, as_frames
+from stream_ad.telemetry.formats.shapes import SERIES_MARK, Wanted, as_frames
 from stream_ad.telemetry.message_settings import MessageSettings
 from stream_ad.telemetry.messages import MAX_MESSAGE_BYTES
 
 Value = bytes | memoryview | None
 # From a message straight to records of one shape. It raises ValueError for any other message.
 QuickWay = Callable[[Any], list[Any]]
-# Whether to take a record, given its message's key, its source, and whether it is a single measurement.
-Wanted = Callable[[bytes | None, str, bool], bool]
 
 _MAX_CACHED_KEYS = 50_000
 _RECENT_WAYS = 8
@@ -24,6 +22,10 @@ _RECENT_WAYS = 8
 class Reject(NamedTuple):
     message: int  # its index among those given
     reason: str
+
+
+class RegistryDown(Exception):
+    """A schema registry gave no answer. The messages are not to blame, and must be read again."""
 
 
 def unusable(value: Value) -> str:
@@ -97,13 +99,7 @@ class ByRecord(ABC):
         self, keys: Sequence[bytes | None], values: Sequence[Value], wanted: Wanted | None
     ) -> tuple[list[Frame], list[Reject]]:
         rejects: list[Reject] = []
-        messages = self._messages(keys, values, rejects)
-        if wanted:
-            messages = (
-                [it for it in records if wanted(key, it.source.partition(SERIES_MARK)[0], it.shape.is_long)]
-                for key, records in zip(keys, messages, strict=True)
-            )
-        return as_frames(messages), rejects
+        return as_frames(zip(keys, self._messages(keys, values, rejects), strict=True), wanted), rejects
 
     def sources(self, keys: Sequence[bytes | None], values: Sequence[Value]) -> list[set[str]]:
         return [

@@ -4,7 +4,7 @@ import math
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -27,6 +27,8 @@ SERIES_MARK = "\0"
 QUOTED_NUMBER = re.compile(
     r"(?ai:\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)\s*|true|false|null)\Z"
 )
+# Whether to take a record, given its message's key, its source, and whether it is a single measurement.
+Wanted = Callable[[bytes | None, str, bool], bool]
 
 _NAME = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 _TIME = Annotated[float, msgspec.Meta(gt=-MAX_EPOCH, lt=MAX_EPOCH)]
@@ -124,20 +126,25 @@ class _Run(msgspec.Struct, gc=False):
 
     source: str
     shape: Shape
+    key: bytes | None  # of its last record
     rows: list[bytes] = []
     texts: list[tuple[str, ...]] = []
 
 
-def as_frames(messages: Iterable[list[Any]]) -> list[Frame]:
+def as_frames(messages: Iterable[tuple[bytes | None, list[Any]]], wanted: Wanted | None) -> list[Frame]:
     """One frame for each run of a source's records that have the same shape."""
     runs: list[_Run] = []
     last_runs: dict[str, _Run] = {}
-    for records in messages:
+    for key, records in messages:
         for record in records:  # packed at once, while its floats are in the CPU's cache
             run, shape, fields = last_runs.get(record.source), record.shape, astuple(record)
-            if run is None or run.shape is not shape:
-                runs.append(run := _Run(record.source, shape))
-                last_runs[record.source] = run
+            if run is None or run.shape is not shape or (wanted and run.key != key):
+                if wanted and not wanted(key, record.source.partition(SERIES_MARK)[0], shape.is_long):
+                    continue
+                if run is None or run.shape is not shape:
+                    runs.append(run := _Run(record.source, shape, key))
+                    last_runs[record.source] = run
+                run.key = key
             try:
                 run.rows.append(shape.pack(*fields))
             except struct.error:

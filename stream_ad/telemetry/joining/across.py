@@ -58,9 +58,6 @@ class JointSources:
         self._patterns = [it for it in self._names if is_pattern(it)]
         self.joint_name = lru_cache(_MAX_CACHED_SOURCES)(self._joint_name)
 
-    def __bool__(self) -> bool:
-        return bool(self._names)
-
     def _joint_name(self, source: str) -> str | None:
         cell = (
             source

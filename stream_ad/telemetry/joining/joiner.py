@@ -20,6 +20,8 @@ from stream_ad.telemetry.messages import MAX_CHANNELS
 _WATCHED_RECORDS = 256
 _SPARSE_SHARE = 0.6  # of the source's channels
 _SPARSE_CHANGES = 8  # of which channels report, with no fuller record between
+# Seconds without input after which a record waits no longer, and the same while the timing is unknown.
+_PAUSE_S, _FIRST_PAUSE_S = 2.0, 15.0
 
 
 @dataclass
@@ -91,16 +93,19 @@ class Joiner:
     """Applies quality flags, and joins by time what comes as single measurements or as parts of records."""
 
     def __init__(self, channel_map: ChannelMap | None = None) -> None:
-        self._joint = JointSources(channel_map) if channel_map else None
+        self._joint = JointSources(channel_map or ChannelMap())
+        self.late = 0  # measurements that came after their record had been given out
         self._sources: defaultdict[str, _Source] = defaultdict(_Source)
+        self._quiet_since: dict[str, float] = {}
         self._watches: defaultdict[str, Watch] = defaultdict(Watch)
 
     def step(self, frames: Iterable[Frame]) -> list[Frame]:
         whole: list[Frame] = []
         parts: defaultdict[str, list[Frame]] = defaultdict(list)
         for frame in frames:
-            name = (self._joint and self._joint.joint_name(frame.source)) or ""
-            source, is_joint, name = self._sources[name or frame.source], bool(name), name or frame.source
+            joint = self._joint.joint_name(frame.source)
+            name, is_joint = joint or frame.source, bool(joint)
+            source = self._sources[name]
             frame = with_quality_applied(frame, source.good_codes)
             frame = as_part_of(frame, name) if is_joint else frame
             if frame.series:
@@ -117,19 +122,30 @@ class Joiner:
                 self._watches.pop(name, None)
             parts[name].append(frame)
         for name, its in parts.items():
+            self._quiet_since.pop(name, None)
             if assembly := self._sources[name].assembly:
                 whole += assembly.add([as_long(it) for it in its])
+                self.late, assembly.dropped = self.late + assembly.dropped, 0
         return whole
 
     def _assemblies(self, sources: Iterable[str]) -> list[Assembly]:
         return [it for name in sources if name in self._sources and (it := self._sources[name].assembly)]
 
-    def waiting(self, source: str) -> bool:
-        """Whether measurements wait for the rest of their record."""
-        return any(len(it.waiting) for it in self._assemblies([source]))
+    def __contains__(self, source: str) -> bool:
+        return source in self._sources
 
-    def is_probing(self, source: str) -> bool:
-        return any(it.timing is None for it in self._assemblies([source]))
+    def names(self) -> list[str]:
+        """The sources that have something to keep."""
+        return [name for name, it in self._sources.items() if it.good_codes or it.owners or it.assembly]
+
+    def idle(self, now: float) -> list[Frame]:
+        """Give out what waits for sources that have paused. Call it only while no input is waiting."""
+        paused = []
+        for assembly in self._assemblies(self._sources):
+            pause_s = _PAUSE_S if assembly.timing else _FIRST_PAUSE_S
+            if len(assembly.waiting) and now - self._quiet_since.setdefault(assembly.source, now) >= pause_s:
+                paused.append(assembly.source)
+        return self.flush(paused)
 
     def flush(self, sources: Sequence[str] | None = None) -> list[Frame]:
         """Give out what waits, as when the input has ended or paused."""
@@ -138,10 +154,6 @@ class Joiner:
             for each in self._assemblies(self._sources if sources is None else sources)
             for it in each.flush()
         ]
-
-    def dropped(self, source: str) -> int:
-        """Measurements so far that came after their record had been given out."""
-        return sum(it.dropped for it in self._assemblies([source]))
 
     def snapshot(self, source: str) -> bytes:
         """Empty where there is nothing to keep."""
@@ -155,4 +167,5 @@ class Joiner:
 
     def forget(self, source: str) -> None:
         self._sources.pop(source, None)
+        self._quiet_since.pop(source, None)
         self._watches.pop(source, None)
