@@ -9,7 +9,7 @@ def packet(
 ) -> bytes:
     """An IPv4 packet: TCP if it has a sequence number, else UDP."""
     if sequence is None:
-        return ip_packet(struct.pack(">4H", 4713, 50000, 8 + len(payload), 0) + payload, 17, sender)
+        return ip_packet(struct.pack(">4H", port + 1, 50000, 8 + len(payload), 0) + payload, 17, sender)
     header = struct.pack(">HHIIBB3H", port, 50000, sequence % 2**32, 0, 0x50, flags, 9999, 0, 0)
     return ip_packet(header + payload, 6, sender)
 

@@ -112,7 +112,7 @@ def _by_siblings(channels: list[Channel]) -> list[Channel]:
         stem = phasor_name(channel.name)
         if stem in reals and any(re.search(r"im(ag(inary)?)?$", it) for it in telling_words(channel.name)):
             channel = replace(reals[stem], name=channel.name, role="imaginary")
-        elif channel.role == "angle" and not channel.quantity and len(quantities[stem]) == 1:
+        elif channel.role == "angle" and len(quantities[stem]) == 1 and min(quantities[stem]):
             channel = replace(channel, quantity=min(quantities[stem]))
         settled.append(channel)
     return settled

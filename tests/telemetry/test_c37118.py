@@ -1,3 +1,5 @@
+import re
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
@@ -8,13 +10,17 @@ from hypothesis import strategies as st
 from replay.pmu.pcap import ip_packet, packet, pcap
 from stream_ad.errors import UserError
 from stream_ad.telemetry.c37118 import framing
-from stream_ad.telemetry.c37118.config import build_config, parse_config
+from stream_ad.telemetry.c37118.config import Phasor, build_config, parse_config
 from stream_ad.telemetry.c37118.data import DataFormat
-from stream_ad.telemetry.c37118.framing import FrameType, Splitter
+from stream_ad.telemetry.c37118.framing import FrameType, Splitter, sealed
+from stream_ad.telemetry.c37118.phasor_types import stated_types, with_types
 from stream_ad.telemetry.c37118.stream import Stream
+from stream_ad.telemetry.decoder import Decoder
 from stream_ad.telemetry.files import read_files
+from stream_ad.telemetry.messages import encode_frame
 from stream_ad.telemetry.read_settings import ReadSettings
-from tests.telemetry.c37118_samples import RECORD, START, config, data_frames, station
+from stream_ad.telemetry.role_settings import RoleSettings
+from tests.telemetry.c37118_samples import RECORD, START, config, config_3, data_frames, station
 from tests.telemetry.fuzz import fuzz_once
 from tests.telemetry.reading import by_source, read, written
 from tests.telemetry.wireshark import assert_same, dissect, tshark
@@ -74,7 +80,7 @@ def test_a_void_station_leaves_the_others_usable():
     layout = DataFormat(config(station(), station(name="South")))
     values = np.array([[0x0800, *RECORD[1:], 0xA000, *RECORD[1:]], [0x8000, *RECORD[1:]] * 2], float)
     frame = layout.decode(layout.encode(START + np.arange(2), values), "")
-    assert frame.stat.tolist() == [0x0800, 0x8000]
+    assert frame.stat.tolist() == [0, 0x8000]
     assert np.isnan(frame.values[0]).tolist() == [False] * 10 + [True] * 8
 
 
@@ -156,7 +162,15 @@ def test_devices_that_share_an_id_code_are_separate_sources(tmp_path):
     assert {name: len(it) for name, it in sources.items()} == {"pmu": 10, "pmu/127.0.0.2/7": 10}
 
 
-@pytest.mark.parametrize(("frames", "cause"), [(FRAMES[1:], "no configuration"), ([b"GET /"], "no C37.118")])
+@pytest.mark.parametrize(
+    ("frames", "cause"),
+    [
+        (FRAMES[1:], "no configuration"),
+        ([b"GET /"], "no C37.118"),
+        ([it[:-3] for it in FRAMES], "cut short"),
+        ([build_config(config(), version=3), *data_frames(config(), version=3)], "of version 3"),
+    ],
+)
 def test_a_capture_that_cannot_be_read_says_why(tmp_path, frames, cause):
     with pytest.raises(UserError, match=cause):
         read(written(tmp_path, pcap(map(packet, frames))))
@@ -165,3 +179,78 @@ def test_a_capture_that_cannot_be_read_says_why(tmp_path, frames, cause):
 @pytest.mark.filterwarnings("error")
 def test_mutated_input_never_crashes(tmp_path):
     assert sum(fuzz_once(seed, tmp_path) for seed in range(300)) > 500
+
+
+def third(form):
+    phasors = (Phasor("a bus with a long name", False, 1e6, -0.25), Phasor("feeder", True, 5e4))
+    return config(replace(station(form, "Nörth"), phasors=phasors, analog_scales=((0.5, 3.0),)))
+
+
+@pytest.mark.parametrize("form", [0, 1, 14, 15])
+def test_configuration_frame_3_agrees_with_wireshark(tmp_path, form):
+    sent = replace(third(form), stations=(replace(third(form).stations[0], name="North"),))
+    frames = [*config_3(sent), *data_frames(sent, version=2)]
+    path = written(tmp_path, pcap(map(packet, frames)))
+    frame = read(path).frame
+    assert parse_config(frames[0]) == sent
+    assert_same(frame, dissect(path))
+
+
+def test_configuration_frame_3_in_fragments_and_beside_frame_2():
+    stream, sent = Stream(""), third(15)
+    frames = [*config_3(sent, 100), *data_frames(sent, 1), build_config(sent), *data_frames(sent, 1)]
+    first, second = stream.read(frames)
+    assert first.layout == second.layout
+    assert first.layout.channels[0] == "Nörth_a bus with a long name_mag"
+
+
+def test_the_type_in_phunit_reaches_the_roles_from_a_capture_and_through_messages(tmp_path):
+    kinds = [("Line 1", True, 1), ("Bus", False, 1), ("IA", False, 0), ("VB", True, 1)]
+    form = DataFormat(config(replace(station(), phasors=tuple(Phasor(*it) for it in kinds))))
+    frames = [build_config(form.config), *form.encode(np.array([START]), np.ones((1, 13)))]
+    captured = RoleSettings()
+    [chunk] = read_files([written(tmp_path, pcap(map(packet, frames)))], ReadSettings(), captured)
+    [sent], _ = Decoder().decode([None], list(encode_frame(with_types(chunk.frame, form.type_letters))))
+    for roles in (captured, RoleSettings(stated_units={"pmu": stated_types(sent)})):
+        found = roles.channels("pmu", form.layout.channels, None)[:8]
+        assert [it.quantity for it in found] == ["current"] * 2 + ["voltage"] * 2 + ["current"] * 4
+        assert [it.phasor for it in found[::2]] == [it.phasor for it in found[1::2]]
+    assert DataFormat(config()).type_letters == ""
+
+
+def test_each_station_has_its_own_stat_and_a_poor_clock_is_unsynchronised(tmp_path):
+    pair = config(station(), station(name="South"))
+    rows = np.array([[0, *RECORD[1:], word, *RECORD[1:]] for word in (0x2000, 3 << 6, 4 << 6)], float)
+    frames = [build_config(pair), *DataFormat(pair).encode(START + np.arange(3), rows, 2)]
+    frame = read(path := written(tmp_path, pcap(map(packet, frames)))).frame
+    assert frame.stat.tolist() == frame.values[:, 0].tolist() == [0, 0, 0]
+    assert frame.values[:, 9].tolist() == [0x2000, 3 << 6, 0x2000 | 4 << 6]
+    assert re.findall(r"PMU Time Quality: .*< (\d+) .s", tshark("-r", path, "-O", "synphasor")) == [
+        "10",
+        "100",
+    ]
+
+
+def test_the_time_quality_in_fracsec(tmp_path):
+    graded = [sealed(FRAMES[1][:10] + bytes([code]) + FRAMES[1][11:-2]) for code in (5, 6, 15)]
+    path = written(tmp_path, pcap(map(packet, [FRAMES[0], *graded])))
+    assert read(path).frame.stat.tolist() == [0, 0x2000, 0x2000]
+    assert re.findall(r"within (10\^-\d) s", tshark("-r", path, "-O", "synphasor")) == ["10^-5", "10^-4"]
+
+
+def test_two_streams_from_one_address_are_two_sources(data):
+    path = data / "c37118/two_streams_one_address.pcap"
+    first, second = (it.frame for it in by_source(read_files([path], ReadSettings())).values())
+    assert sorted(round(np.log10(np.median(it.values[:, 0]))) for it in (first, second)) == [2, 5]
+
+
+def test_streams_differ_by_port_but_commands_over_tcp_go_with_data_over_udp(tmp_path):
+    offsets = [*accumulate(map(len, FRAMES), initial=0)]
+    apart = [
+        packet(it, at, port=port) for it, at in zip(FRAMES, offsets, strict=False) for port in (4712, 4722)
+    ]
+    sources = by_source(read_files([written(tmp_path, pcap(apart))], ReadSettings()))
+    assert {name: len(it) for name, it in sources.items()} == {"pmu": 10, "pmu/127.0.0.1:4722/7": 10}
+    together = [packet(FRAMES[0], 0), *map(packet, FRAMES[1:])]
+    for packets in (together, [*together[1:], together[0]]):
+        assert len(read(written(tmp_path, pcap(packets)))) == 10

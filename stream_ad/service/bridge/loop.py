@@ -18,6 +18,7 @@ from stream_ad.service.publisher import Publisher
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.telemetry.c37118.config import Config
 from stream_ad.telemetry.c37118.framing import Command, FrameType, idcode_of, runs, type_of
+from stream_ad.telemetry.c37118.phasor_types import with_types
 from stream_ad.telemetry.c37118.stream import Stream
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,8 @@ for _reason in ("damaged", "bad configuration", "no matching configuration", "bu
 
 _RECORDS_PER_MESSAGE = 100
 _ASK_AGAIN_S = 1.0
-_ASKS_BEFORE_CONFIG_1 = 2
+# Frame 3 is optional, and frame 1 says only what could be sent.
+_ASKS = (Command.SEND_CONFIG_2, Command.SEND_CONFIG_2, Command.SEND_CONFIG_3, Command.SEND_CONFIG_1)
 _RETRY_S = (0.25, 5.0)
 _LAST_DELIVERY_S = 10
 _COMPLAIN_EVERY_S = 60
@@ -51,6 +53,16 @@ class Bridge:
     def __init__(self, endpoint: Endpoint, settings: BridgeSettings, stop: threading.Event) -> None:
         if settings.listen and endpoint.scheme != "udp":
             raise UserError("--listen receives UDP: write udp://HOST:PORT with an address of this machine")
+        if settings.interface and not (
+            endpoint.is_multicast or (settings.data and settings.data.is_multicast)
+        ):
+            raise UserError(
+                "--interface is for multicast: give a group's address, such as udp://239.1.1.1:4713"
+            )
+        if endpoint.is_multicast and (endpoint.scheme != "udp" or settings.data):
+            raise UserError(
+                "a multicast group takes no commands: give the PMU's address, and the group with --data"
+            )
         self._endpoint, self._settings, self._stop = endpoint, settings, stop
         self._idcode = 1 if settings.idcode is None else settings.idcode
         self._streams: dict[int, Stream] = {}
@@ -102,7 +114,7 @@ class Bridge:
         # A device may come back with another configuration of the same size, so none is carried over.
         self._streams = {}
         try:
-            with Link(self._endpoint, self._settings.listen) as link:
+            with Link(self._endpoint, self._settings) as link:
                 try:
                     self._converse(link, publisher)
                 finally:
@@ -122,8 +134,7 @@ class Bridge:
             config = stream.format.config if stream and stream.format else None
             if not stream or stream.needs_config:
                 if now >= next_ask:
-                    is_fallback = asks >= _ASKS_BEFORE_CONFIG_1 and asks % 2 == 0
-                    link.send(Command.SEND_CONFIG_1 if is_fallback else Command.SEND_CONFIG_2, self._idcode)
+                    link.send(_ASKS[asks % len(_ASKS)], self._idcode)
                     asks, next_ask = asks + 1, now + _ASK_AGAIN_S
             else:
                 asks, next_ask = 0, now
@@ -131,7 +142,7 @@ class Bridge:
                 link.send(Command.DATA_ON, self._idcode)
                 is_on, heard = True, now
             if now - heard > max(self._settings.silence_s, 3 * config.period_s if config else 0):
-                if not self._settings.listen:
+                if not link.only_listens:
                     raise TimeoutError(
                         "it sends no data"
                         if config
@@ -152,8 +163,8 @@ class Bridge:
         for run in runs(link.receive()):
             if self._settings.idcode in (None, idcode_of(run[0])) and type_of(run[0]) != FrameType.COMMAND:
                 by_idcode[idcode_of(run[0])] += run
-        self._drop("damaged", link.splitter.damaged)
-        link.splitter.damaged = records = 0
+        self._drop("damaged", link.take_damaged())
+        records = 0
         for idcode, frames in by_idcode.items():
             if not self._streams:
                 self._idcode = idcode
@@ -181,7 +192,7 @@ class Bridge:
             RECORDS.inc(len(frame))
             LAST_RECORD.set(frame.times[-1])
             try:
-                if publisher.publish(frame, block=False):
+                if publisher.publish(with_types(frame, stream.format.type_letters), block=False):
                     self._accepted += len(frame)
                 else:
                     self._drop("buffer full", len(frame))

@@ -1,5 +1,6 @@
 """How `bridge` reaches a PMU."""
 
+import ipaddress
 from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -26,6 +27,13 @@ class Endpoint(NamedTuple):
             pass
         raise UserError(f"{url!r} is not a PMU's address: write tcp://HOST:PORT or udp://HOST:PORT")
 
+    @property
+    def is_multicast(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_multicast
+        except ValueError:
+            return False
+
     def __str__(self) -> str:
         return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
 
@@ -44,8 +52,18 @@ class BridgeSettings:
         5.0, "Seconds without data until it connects again.", flag="silence", metavar="SECONDS"
     )
     http: str | None = setting(None, "Serve /metrics at this address.", metavar="HOST:PORT")
+    data: Endpoint | None = setting(
+        None,
+        "Where the PMU sends its data, if not on the connection: an address of this machine, or a group.",
+        metavar="udp://HOST:PORT",
+    )
+    interface: str | None = setting(
+        None, "Name or IPv4 address of the interface on which to join a multicast group.", metavar="NAME"
+    )
 
     def __post_init__(self) -> None:
+        if self.data and (self.data.scheme != "udp" or self.listen):
+            raise UserError("--data takes udp://HOST:PORT, and does not go with --listen")
         if not 0 <= (self.idcode or 0) <= 0xFFFF:
             raise UserError(f"--idcode {self.idcode}: an ID code lies between 0 and 65535")
         if not (0 < self.buffer_mib < 1e6 and 0 < self.silence_s < 1e6):

@@ -10,6 +10,7 @@ from stream_ad.records import Frame, Layout
 from stream_ad.service.kafka import Unreachable
 from stream_ad.service.monitoring import metrics
 from stream_ad.service.monitoring.pipeline import digests
+from stream_ad.telemetry.c37118.phasor_types import stated_types
 from stream_ad.telemetry.decoder import Decoder
 from stream_ad.telemetry.formats.by_record import RegistryDown, Reject, Value
 from stream_ad.telemetry.formats.records import key_text
@@ -57,9 +58,13 @@ class DetectorFactory:
     ) -> tuple[list[Frame], list[Reject]]:
         try:
             with metrics.STAGE_SECONDS.labels("decode").time():
-                return self.decoder.decode(keys, values, wanted)
+                frames, rejects = self.decoder.decode(keys, values, wanted)
         except RegistryDown as error:
             raise Unreachable(f"{error}; check --schema-registry") from None
+        for frame in frames:
+            if frame.text is not None and (units := stated_types(frame)):
+                self._settings.stated_units[frame.source] = units
+        return frames, rejects
 
     def warn_of_misfits(self, layouts: Mapping[str, Layout]) -> None:
         """Once, for the first new source that the user's model does not fit."""

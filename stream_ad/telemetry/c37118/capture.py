@@ -1,10 +1,13 @@
 """A packet capture, or a file of raw frames, as a recording."""
 
 import logging
+import re
+import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from ipaddress import ip_address
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +15,7 @@ from stream_ad.errors import UserError
 from stream_ad.records import Frame
 from stream_ad.telemetry.c37118.framing import MAX_FRAME_BYTES, SYNC, FrameType, Splitter, idcode_of, type_of
 from stream_ad.telemetry.c37118.packets import PCAP_MAGIC, PCAPNG_MAGIC, CutShort, Segment, segments
-from stream_ad.telemetry.c37118.stream import Stream
+from stream_ad.telemetry.c37118.stream import UNKNOWN_VERSION, Stream
 from stream_ad.telemetry.opening import open_bytes
 from stream_ad.telemetry.recording import Chunk, Reading, Recording
 
@@ -21,6 +24,9 @@ log = logging.getLogger(__name__)
 _BATCH_BYTES = 1 << 20
 _MAX_EARLY_SEGMENTS = 256
 _MAX_FLOWS = 10_000
+_MAX_STREAMS = 2_000
+_FIRST_CLIENT_PORT = 32768  # Linux starts here, and Windows at 49152
+_DATA_SYNC = re.compile(rb"\xaa[\x01\x02]")
 _WRAP = 1 << 32
 
 
@@ -32,11 +38,27 @@ def capture_format(start: bytes) -> str | None:
     return "raw frames" if frames and (start.startswith(frames[0]) or len(frames) > 2) else None
 
 
+class _Origin(NamedTuple):
+    """What tells one device's streams apart, besides their ID codes."""
+
+    address: bytes
+    is_tcp: bool
+    ports: tuple[int, ...]
+
+    @classmethod
+    def of(cls, segment: Segment) -> "_Origin":
+        """A client's port changes with each connection, so it counts only if there is no other."""
+        ports = struct.unpack(">HH", segment.flow[-4:]) if segment.flow else (0, 0)
+        fixed = tuple(port for port in ports if port < _FIRST_CLIENT_PORT) or ports[:1]
+        is_tcp = segment.sequence is not None
+        return cls(segment.sender, is_tcp, fixed[:1] if is_tcp else fixed)
+
+
 class _Flow:
     """One direction of a connection, with its TCP segments put in order and their repeats removed."""
 
     def __init__(self, segment: Segment) -> None:
-        self.sender, self.splitter = segment.sender, Splitter()
+        self.origin, self.splitter = _Origin.of(segment), Splitter()
         self._next = segment.sequence or 0
         self._early: dict[int, bytes] = {}
         self._patience = _MAX_EARLY_SEGMENTS
@@ -72,16 +94,18 @@ class _Flow:
 class _Capture:
     def __init__(self, path: Path, source: str, reading: Reading) -> None:
         self._path, self._source, self._reading = path, source, reading
-        self._streams: dict[tuple[bytes, int], Stream] = {}
+        self._streams: dict[tuple[_Origin, int], Stream] = {}
+        self._lone: dict[Stream, set[bool]] = {}  # of those with one origin: whether their frames were data
+        self._has_sync_words = False
         self._damaged = self._rows = 0
 
-    def _closed(self, flow: _Flow) -> tuple[bytes, list[bytes]]:
+    def _closed(self, flow: _Flow) -> tuple[_Origin, list[bytes]]:
         frames = flow.close()
         self._damaged += flow.splitter.damaged if flow.splitter.has_data else 0
-        return flow.sender, frames
+        return flow.origin, frames
 
-    def _frames(self) -> Iterator[tuple[bytes, list[bytes]]]:
-        """Frames with the address of their sender."""
+    def _frames(self) -> Iterator[tuple[_Origin, list[bytes]]]:
+        """Frames with where they came from."""
         with open_bytes(self._path) as file:
             magic = file.read(4)
         flows: dict[bytes, _Flow] = {}
@@ -97,50 +121,106 @@ class _Capture:
                         yield self._closed(flows.pop(segment.flow))
                     if segment.flow not in flows:
                         flows[segment.flow] = _Flow(segment)
-                    yield segment.sender, flows[segment.flow].add(segment)
+                    self._has_sync_words = self._has_sync_words or bool(_DATA_SYNC.match(segment.payload))
+                    yield flows[segment.flow].origin, flows[segment.flow].add(segment)
                     if len(flows) > _MAX_FLOWS:
                         yield self._closed(flows.pop(next(iter(flows))))
             except CutShort:
                 log.warning("%s: the capture is cut short or damaged; read up to there", self._path)
         yield from map(self._closed, flows.values())
 
-    def _stream(self, sender: bytes, idcode: int) -> Stream:
-        """The first stream takes the file's name; others add their address and ID code."""
-        if (sender, idcode) not in self._streams:
-            address = f"{ip_address(sender)}/" if sender else ""
-            name = f"{self._source}/{address}{idcode}" if self._streams else self._source
-            self._streams[sender, idcode] = Stream(name)
-        return self._streams[sender, idcode]
+    def _partner(self, origin: _Origin, idcode: int) -> Stream | None:
+        """A device may answer commands over TCP and send its data over UDP, which is one stream."""
+        for (other, its_idcode), stream in self._streams.items():
+            is_alike = (other.address, its_idcode) == (
+                origin.address,
+                idcode,
+            ) and other.is_tcp != origin.is_tcp
+            if is_alike and self._lone.get(stream) == {not other.is_tcp}:
+                del self._lone[stream]
+                return stream
+        return None
+
+    def _new_stream(self, origin: _Origin, idcode: int) -> Stream:
+        """The first takes the file's name; others add their address and ID code, and ports if need be."""
+        address = f"{ip_address(origin.address)}" if origin.address else ""
+        if any((it.address, its_idcode) == (origin.address, idcode) for it, its_idcode in self._streams):
+            address += "".join(f":{port}" for port in origin.ports) + "u" * (not origin.is_tcp)
+        stream = Stream(
+            "/".join(filter(None, (self._source, address, str(idcode)))) if self._streams else self._source
+        )
+        self._lone[stream] = set()
+        return stream
+
+    def _stream(self, origin: _Origin, frame: bytes) -> Stream:
+        key = origin, idcode_of(frame)
+        if key not in self._streams:
+            if len(self._streams) == _MAX_STREAMS:
+                raise UserError(f"it holds more than {_MAX_STREAMS:,} streams; split it")
+            self._streams[key] = self._partner(*key) or self._new_stream(*key)
+        if (stream := self._streams[key]) in self._lone:
+            self._lone[stream].add(type_of(frame) == FrameType.DATA)
+        return stream
+
+    def _borrow_format(self, stream: Stream, frames: list[bytes]) -> None:
+        """A connection from before the capture has shown no configuration. Its device's other one may fit."""
+        place = next(
+            (origin.address, idcode) for (origin, idcode), it in self._streams.items() if it is stream
+        )
+        for (origin, idcode), other in self._streams.items():
+            if (origin.address, idcode) == place and other.format and other.format.size == len(frames[-1]):
+                log.warning(
+                    "%s: %s has no configuration frame, so it takes %s's",
+                    self._path,
+                    stream.source,
+                    other.source,
+                )
+                stream.format = other.format
+                return
+
+    def _read(self, batches: dict[Stream, list[bytes]]) -> Iterator[Frame]:
+        lacking = {it for it, frames in batches.items() if not it.format and not any(map(type_of, frames))}
+        for stream in sorted(batches, key=lacking.__contains__):
+            if stream in lacking:
+                self._borrow_format(stream, batches[stream])
+            for frame in stream.read(batches[stream]):
+                self._reading.units |= stream.format.units if stream.format else {}
+                yield frame
 
     def _decoded(self) -> Iterator[Frame]:
         batches: dict[Stream, list[bytes]] = defaultdict(list)
         size = 0
-        for sender, frames in self._frames():
+        for origin, frames in self._frames():
             for frame in frames:
                 if type_of(frame) != FrameType.COMMAND:
-                    batches[self._stream(sender, idcode_of(frame))].append(frame)
+                    batches[self._stream(origin, frame)].append(frame)
                     size += len(frame)
             if size > _BATCH_BYTES:
-                for stream, batch in batches.items():
-                    yield from stream.read(batch)
+                yield from self._read(batches)
                 batches, size = defaultdict(list), 0
-        for stream in self._streams.values():
-            yield from stream.read(batches[stream])
+        yield from self._read(batches)
+        for stream in dict.fromkeys(self._streams.values()):
             yield from stream.flush()
-            self._reading.units |= stream.format.units if stream.format else {}
+
+    def _why_empty(self, dropped: Counter[str]) -> str:
+        if unknown := next((it for it in dropped if it.startswith(UNKNOWN_VERSION)), None):
+            version = unknown.split()[-1]
+            return f"its C37.118 frames are of version {version}; set the device to 1 (2005) or 2 (2011)"
+        if dropped["bad configuration"]:
+            return "its C37.118 configuration frame contradicts itself; check the device, and capture again"
+        if dropped:
+            return "it has C37.118 data but no configuration frame that fits; capture from the start"
+        if self._has_sync_words:
+            return "its C37.118 frames are cut short or have wrong checksums; capture with tcpdump -s 0"
+        return "it holds no C37.118 data frames; capture while the PMU is sending"
 
     def chunks(self) -> Iterator[Chunk]:
         for frame in self._decoded():
             yield Chunk(frame, self._path, self._rows + np.arange(len(frame)))
             self._rows += len(frame)
-        dropped = sum((stream.dropped for stream in self._streams.values()), Counter[str]())
+        dropped = sum((stream.dropped for stream in set(self._streams.values())), Counter[str]())
         if not self._rows:
-            raise UserError(
-                "it has C37.118 data but no configuration frame 1 or 2 that fits; "
-                "capture from before the connection starts"
-                if dropped
-                else "it holds no C37.118 data frames; capture while the PMU is sending"
-            )
+            raise UserError(self._why_empty(dropped))
         for reason, count in dropped.items():
             log.warning("%s: left out %d frames: %s", self._path, count, reason)
         if self._damaged:

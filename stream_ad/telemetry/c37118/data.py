@@ -1,5 +1,6 @@
 """Data frames to and from columns, many at a time (C37.118.2-2011, table 6)."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,13 +13,20 @@ from stream_ad.telemetry.c37118.config import (
     FLOAT_PHASORS,
     POLAR,
     Config,
+    Phasor,
     Station,
 )
 from stream_ad.telemetry.c37118.framing import HEADER, sealed
+from stream_ad.telemetry.c37118.phasor_types import type_letters
+from stream_ad.telemetry.names import describe
 from stream_ad.telemetry.recording import unique_names
 
 _ABSENT = 0x8000
 _UNUSABLE = 0x8000  # in STAT: test mode, filler for absent data, or an error that voids the values
+_UNSYNCHRONISED = 0x2000
+# The first codes, in STAT's bits 8 to 6 and in FRACSEC's top byte, that allow an error above 26 microseconds.
+# That is 0.57 degrees at 60 Hz: all of the 1% total vector error that C37.118.1 allows.
+_POOR_PMU_TIME, _POOR_MESSAGE_TIME = 4, 6
 _CONFIG_CHANGE = 0x0400
 _FIRST_WORD = HEADER.size // 2
 
@@ -30,6 +38,13 @@ class _Field(NamedTuple):
     scale: float = 1.0
     offset: float = 0.0
     part: str = ""  # "stat", or for a phasor's first half "polar" or "rectangular"
+    turn_deg: float = 0.0  # to take from an angle
+
+
+def _unit(phasor: Phasor) -> str:
+    """Devices that send floating-point numbers often leave PHUNIT at zero, and then the name counts."""
+    is_unset = not (phasor.is_current or phasor.scale)
+    return "A" if phasor.is_current or (is_unset and describe(phasor.name).quantity == "current") else "V"
 
 
 def _fields(station: Station) -> Iterator[_Field]:
@@ -44,18 +59,25 @@ def _fields(station: Station) -> Iterator[_Field]:
 
     yield _Field("stat", part="stat")
     for count, phasor in enumerate(station.phasors, 1):
-        name, scale = phasor.name or f"phasor{count}", (phasor.scale or 1e5) * 1e-5
-        first = number(f"{name}_mag", "A" if phasor.is_current else "V", FLOAT_PHASORS, scale)
+        name, unit, scale = phasor.name or f"phasor{count}", _unit(phasor), (phasor.scale or 1e5) * 1e-5
+        first = number(f"{name}_mag", unit, FLOAT_PHASORS, scale)
         if station.format & POLAR:
             yield first._replace(part="polar", type=first.type.replace("signed", "unsigned"))
         else:
             yield first._replace(part="rectangular")
-        yield number(f"{name}_ang", "deg", FLOAT_PHASORS, 1e-4 if station.format & POLAR else scale)
+        yield number(f"{name}_ang", "deg", FLOAT_PHASORS, 1e-4 if station.format & POLAR else scale)._replace(
+            turn_deg=0 if station.format & FLOAT_PHASORS else math.degrees(phasor.offset_rad)
+        )
     yield number("freq", "Hz", FLOAT_FREQUENCY, 1e-3, station.nominal_hz)
     yield number("rocof", "Hz/s", FLOAT_FREQUENCY, 1e-2)
-    # The standard leaves the meaning of an analog's scale to the user, so integers stay as they are.
+    # Frames 1 and 2 leave the meaning of an analog's scale to the user, so its integers stay as they are.
     for count, name in enumerate(station.analogs, 1):
-        yield number(name or f"analog{count}", "", FLOAT_ANALOGS, 1)
+        yield number(
+            name or f"analog{count}",
+            "",
+            FLOAT_ANALOGS,
+            *(station.analog_scales[count - 1] if station.analog_scales else (1,)),
+        )
     yield from (_Field(f"digital{count + 1}") for count in range(station.digitals))
 
 
@@ -63,7 +85,7 @@ class DataFormat:
     """Where each channel lies in the data frames of one configuration.
 
     A lone PMU's STAT word is its record's. A concentrator has one for each station: each is a channel,
-    and the record's combines those of the stations that are usable.
+    and the record's has the bits that they all have.
     """
 
     def __init__(self, config: Config) -> None:
@@ -73,6 +95,7 @@ class DataFormat:
         fields = [field for _, field in owned]
         self._stations = np.array([at for at, _ in owned])
         self._scales, self._offsets = np.array([(field.scale, field.offset) for field in fields]).T
+        self._turns_deg = np.array([field.turn_deg for field in fields])
         types, parts = np.array([(field.type, field.part) for field in fields]).T
         self._is_signed, self._floats = types == "signed", np.flatnonzero(types == "float")
         self._stats, self._polar, self._rectangular = (
@@ -86,6 +109,7 @@ class DataFormat:
         self.size = 2 * int(_FIRST_WORD + widths.sum() + 1)
         self.layout = Layout(tuple(names[self._first_channel :]))
         self.units = {name: field.unit for name, field in zip(names, fields, strict=True) if field.unit}
+        self.type_letters = type_letters(self.layout, self.units)
 
     def _as_words(self, frames: Sequence[bytes]) -> Ints:
         return np.frombuffer(b"".join(frames), ">u2").reshape(len(frames), -1).astype(np.int64)
@@ -114,10 +138,18 @@ class DataFormat:
         phasors = values[:, rectangular] + 1j * values[:, rectangular + 1]
         values[:, rectangular], values[:, rectangular + 1] = np.abs(phasors), np.angle(phasors, deg=True)
 
+        if len(turned := np.flatnonzero(self._turns_deg)):
+            values[:, turned] = (values[:, turned] - self._turns_deg[turned] + 180) % 360 - 180
+
         stats = raw[:, self._stats]
+        # A concentrator's own clock, which FRACSEC grades, does not turn its stations' phasors.
+        has_poor_time = (stats >> 6 & 7 >= _POOR_PMU_TIME) | (
+            (words[:, 5:6] >> 8 & 0xF >= _POOR_MESSAGE_TIME) & (len(self._stats) == 1)
+        )
+        values[:, self._stats] = stats = stats | _UNSYNCHRONISED * has_poor_time
         is_void = (stats & _UNUSABLE > 0) & ~(stats & _UNUSABLE).all(axis=1, keepdims=True)
         values[is_void[:, self._stations] & self._is_measured] = np.nan
-        stat = np.bitwise_or.reduce(np.where(is_void, 0, stats), axis=1)
+        stat = np.bitwise_and.reduce(stats, axis=1)
         fractions = ((words[:, 5] & 0xFF) << 16 | words[:, 6]) / self.config.time_base
         times = (words[:, 3] << 16 | words[:, 4]) + fractions
         return Frame(

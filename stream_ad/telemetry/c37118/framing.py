@@ -12,7 +12,10 @@ from operator import itemgetter
 HEADER = struct.Struct(">BBHHII")  # sync, type and version, size, ID code, second, fraction
 OVERHEAD = HEADER.size + 2
 MAX_FRAME_BYTES = 0xFFFF
-SYNC = re.compile(rb"\xaa[\x01-\x03\x11-\x13\x21-\x23\x31-\x33\x41-\x43\x51-\x53]")
+LAST_VERSION = 2  # of 2011. Later frames are found all the same, so that they can be named
+SYNC = re.compile(
+    rb"\xaa[\x01-\x0f\x11-\x1f\x21-\x2f\x31-\x3f\x41-\x4f\x51-\x5f\x63\x73\x83\x93\xa3\xb3\xc3\xd3]"
+)
 
 # Noise can claim a long frame every few bytes. Checking such claims may cost this much per byte received.
 _CHECKED_PER_BYTE = 16
@@ -35,10 +38,15 @@ class Command(IntEnum):
     DATA_ON = 2
     SEND_CONFIG_1 = 4
     SEND_CONFIG_2 = 5
+    SEND_CONFIG_3 = 6
 
 
 def type_of(frame: bytes) -> int:
     return frame[1] >> 4
+
+
+def version_of(frame: bytes) -> int:
+    return frame[1] & 0xF
 
 
 def idcode_of(frame: bytes) -> int:
@@ -61,7 +69,7 @@ def build_frame(kind: FrameType, idcode: int, payload: bytes, version: int = 1) 
 
 
 def build_command(command: Command, idcode: int) -> bytes:
-    return build_frame(FrameType.COMMAND, idcode, command.to_bytes(2))
+    return build_frame(FrameType.COMMAND, idcode, command.to_bytes(2), 1 + (command == Command.SEND_CONFIG_3))
 
 
 def _intact(frame: bytes, size: int) -> bool:

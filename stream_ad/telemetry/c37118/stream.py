@@ -8,12 +8,15 @@ import numpy as np
 from stream_ad.records import Frame
 from stream_ad.telemetry.c37118.config import parse_config
 from stream_ad.telemetry.c37118.data import DataFormat
-from stream_ad.telemetry.c37118.framing import FrameType, runs, type_of
+from stream_ad.telemetry.c37118.framing import HEADER, LAST_VERSION, FrameType, runs, type_of, version_of
 
 # Devices that only broadcast repeat their configuration once a minute.
 MAX_HELD_FRAMES = 8192
 MAX_HELD_BYTES = 32 << 20
+UNKNOWN_VERSION = "unreadable frame version"
 _CHANGE_PATIENCE_S = 3
+_LAST_FRAGMENT = 0xFFFF
+_MAX_FRAGMENTS = 64
 
 
 class Stream:
@@ -23,7 +26,8 @@ class Stream:
         self.source = source
         self.format: DataFormat | None = None
         self.dropped: Counter[str] = Counter()  # frames, by reason
-        self._is_confirmed = False  # CFG-2 says what is sent, and CFG-1 only what could be
+        self._kind = FrameType.CONFIG_1  # of the configuration in force
+        self._fragments: list[bytes] = []
         self._held: deque[bytes] = deque()
         self._held_bytes = 0
         self._change_flags: int | None = None
@@ -34,9 +38,11 @@ class Stream:
 
     def read(self, frames: Sequence[bytes]) -> Iterator[Frame]:
         for run in runs(frames):
-            if (kind := type_of(run[0])) == FrameType.DATA:
+            if version_of(run[0]) > LAST_VERSION:
+                self.dropped[f"{UNKNOWN_VERSION} {version_of(run[0])}"] += len(run)
+            elif (kind := type_of(run[0])) == FrameType.DATA:
                 yield from self._data(run)
-            elif kind in (FrameType.CONFIG_1, FrameType.CONFIG_2):
+            elif kind in (FrameType.CONFIG_1, FrameType.CONFIG_2, FrameType.CONFIG_3):
                 for frame in run:
                     yield from self._configure(frame)
 
@@ -49,14 +55,29 @@ class Stream:
             self._change_flags = self.format.change_flags(fitting[-1:])[0]
             yield self.format.decode(fitting, self.source)
 
+    def _whole(self, frame: bytes) -> list[bytes]:
+        """A configuration's frames, once all are there. Fragments count from 1; a whole frame 3 is 0."""
+        number = int.from_bytes(frame[HEADER.size : HEADER.size + 2])
+        if type_of(frame) != FrameType.CONFIG_3 or not number:
+            return [frame]
+        self._fragments = [*self._fragments[:_MAX_FRAGMENTS], frame] if number > 1 else [frame]
+        if number != _LAST_FRAGMENT:
+            return []
+        whole, self._fragments = self._fragments, []
+        return whole
+
     def _configure(self, frame: bytes) -> Iterator[Frame]:
-        config, is_confirmed = parse_config(frame), type_of(frame) == FrameType.CONFIG_2
+        if not (whole := self._whole(frame)):
+            return
+        config, kind = parse_config(*whole), FrameType(type_of(frame))
+        # Frame 1 says only what could be sent. Frames 2 and 3 may name the same channels differently.
+        is_news = kind != FrameType.CONFIG_1 and bool(self._held)
         if config is None:
             self.dropped["bad configuration"] += 1
-        elif is_confirmed or not self._is_confirmed or self._has_misfits():
+        elif self._kind in (kind, FrameType.CONFIG_1) or is_news or self._has_misfits():
             if self.format is None or self.format.config != config:
                 self.format = DataFormat(config)
-            self._is_confirmed = is_confirmed
+            self._kind = kind
             yield from self.flush()
 
     def _has_misfits(self) -> bool:
