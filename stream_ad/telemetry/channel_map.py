@@ -7,6 +7,7 @@ import io
 import logging
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -58,6 +59,10 @@ class Row(NamedTuple):
 
 def is_pattern(text: str) -> bool:
     return any(mark in text for mark in "*?[")
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()) or name
 
 
 def _matches(name: str, pattern: str) -> bool:
@@ -117,8 +122,12 @@ class ChannelMap:
                 yield row, []
 
     def idle_rows(self, names: Mapping[str, Iterable[str]]) -> list[Row]:
-        """The rows that are about one of these sources, and about none of their channels."""
+        """The rows that seem to be about one of these sources, and match none of their channels."""
         found = [match for source, its in names.items() for match in self.matches(source, list(its))]
+        sources = {_loosely(source) for source in names}
+        found += [
+            (row, []) for cell, rows in self._by_source.items() if _loosely(cell) in sources for row in rows
+        ]
         used = {row.line for row, matched in found if matched}
         return sorted({row.line: row for row, _ in found if row.line not in used}.values())
 
@@ -135,11 +144,10 @@ def _text(cell: str) -> str:
     return cell[1:] if quoted else cell.strip()
 
 
-def _number(column: str, text: str, separator: str) -> float:
+def _number(column: str, text: str, unclear_marks: str) -> float:
     lowest, highest, wanted = _RANGES[column]
-    # Where semicolons part the cells a comma is the decimal mark. Elsewhere 230,000 may be either.
-    if separator != ";" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
-        raise ValueError(f"{column} {text!r} can be read in two ways; write it without the comma")
+    if (match := re.fullmatch(r"-?[1-9]\d{0,2}([.,])\d{3}", text)) and match[1] in unclear_marks:
+        raise ValueError(f"{column} {text!r} can be read in two ways; drop the mark, or add a decimal")
     try:
         number = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
@@ -149,9 +157,11 @@ def _number(column: str, text: str, separator: str) -> float:
     return number
 
 
-def _row(line: int, texts: dict[str, str], separator: str) -> Row:
+def _row(line: int, texts: dict[str, str], unclear_marks: str) -> Row:
     source, channel, number = (texts.pop(key, "") for key in ("source", "channel", "id"))
-    cells: Cells = {key: _number(key, it, separator) if key in _RANGES else it for key, it in texts.items()}
+    cells: Cells = {
+        key: _number(key, it, unclear_marks) if key in _RANGES else it for key, it in texts.items()
+    }
     if "role" in texts:
         if (role := _role(texts["role"])) is None:
             raise ValueError(f"the role {texts['role'][:40]!r} is unknown; choose from {', '.join(ROLES)}")
@@ -200,6 +210,11 @@ def _rows(text: str, path: Path) -> Iterator[Row]:
     lines = io.StringIO(text, newline="").readlines()
     above, separator = _header_at(lines)
     reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True, strict=True)
+    # Between semicolons a comma is the decimal mark, and where one is used, 230.000 may be either.
+    has_decimal_comma = separator != "," and re.search(
+        rf'{separator}"?-?\d+,\d+"?({separator}|\r|$)', text, re.MULTILINE
+    )
+    unclear_marks = "," * (separator != ";") + "." * bool(has_decimal_comma)
     line, ids = above + 1, dict[int, Row]()
     try:
         columns = _columns(next(reader), lambda message: log.warning("%s: %s", path, message))
@@ -214,7 +229,7 @@ def _rows(text: str, path: Path) -> Iterator[Row]:
                     f"it has more cells than the header; put quotes round a cell with {separator!r}"
                 )
             if texts and not is_comment:
-                yield (row := _row(line, texts, separator))
+                yield (row := _row(line, texts, unclear_marks))
                 if row.id is not None and (first := ids.setdefault(row.id, row))[1:3] != row[1:3]:
                     raise ValueError(f"line {first.line} gives the id {row.id} to another channel")
             line = above + reader.line_num + 1

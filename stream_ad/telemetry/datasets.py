@@ -40,10 +40,6 @@ def has_known_row_names(layout: Layout) -> bool:
     return is_ics(layout) or {"src_bytes", "dst_bytes", "srv_count"}.issubset(layout.channels)
 
 
-def is_independent_rows(layout: Layout) -> bool:
-    return has_odds_names(layout) or has_known_row_names(layout)
-
-
 def holds_independent_rows(frame: Frame) -> bool:
     return frame.independent or has_known_row_names(frame.layout)
 

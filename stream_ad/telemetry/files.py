@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 _EXTENSIONS = re.compile(r"(\.[a-z][a-z0-9]{0,6})?(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
 _CONTROL_CODES = re.compile(rb"[\x01-\x02\x06-\x08\x0e-\x12\x15-\x17]")
-_ABOVE_POINTS = re.compile(rb"(\xef\xbb\xbf)?(\s*+(#|CREATE DATABASE ).*+)*+\s*+")
+_ABOVE_POINTS = re.compile(rb"(\xef\xbb\xbf)?(\s*+(#|```|CREATE DATABASE ).*+)*+\s*+")
 _OTHER_FORMATS = {
     b"MATLAB ": "a MATLAB file",
     b"\x89HDF": "an HDF5 file",
@@ -123,7 +123,7 @@ def _noted(chunks: Iterator[Chunk], units: Mapping[str, str], roles: RoleSetting
         names[chunk.frame.source].update(chunk.frame.layout.channels)
         yield chunk
     if idle := roles.channel_map.idle_rows(names):
-        more = f", as do {len(idle) - 1} more rows" if idle[1:] else ""
+        more = f", and {len(idle) - 1} more row{'s' * (len(idle) > 2)} likewise" if idle[1:] else ""
         log.warning("%s: line %d matches no channel of %s%s", roles.map, idle[0].line, chunk.path, more)
 
 

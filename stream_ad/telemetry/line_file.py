@@ -17,7 +17,7 @@ from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.recording import Chunk, Reading, Recording
 
 # Blank lines, comments, and what `influx_inspect export` puts above the points.
-_NOT_A_POINT = re.compile(r"\s*(#|$|CREATE DATABASE )")
+_NOT_A_POINT = re.compile(r"\s*(#|```|$|CREATE DATABASE )")
 
 
 def _chunks(path: Path, source: str, settings: ReadSettings) -> Iterator[Chunk]:

@@ -17,7 +17,7 @@ from stream_ad.telemetry.files import read_files
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.role_settings import RoleSettings
 from stream_ad.telemetry.tables import delimited
-from tests.telemetry.feeds import START, assert_same, pmu
+from tests.telemetry.feeds import START, assert_same, pmu, taken
 from tests.telemetry.reading import by_source, read, written
 
 FRAME = pmu()
@@ -259,3 +259,12 @@ def test_parquet_with_a_huge_repeated_text_or_lists_takes_little_memory(tmp_path
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet", store_schema=False)
     frame = read(tmp_path / "a.parquet").frame
     assert (frame.layout, len(frame.text[0, 0])) == ((("x",), ("note",)), 1024)
+
+
+def test_a_tag_that_changes_starts_no_new_channels(tmp_path):
+    messages = [
+        (None, it.replace(b"host=", b"firmware=%d" % (at // 100)))
+        for at, it in enumerate(lines("east").splitlines())
+    ]
+    assert_same(taken(messages, format="influx")[0]["east"], FRAME)
+    assert_same(read(written(tmp_path, b"\n".join(it for _, it in messages))).frame, FRAME)

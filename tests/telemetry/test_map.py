@@ -165,6 +165,7 @@ def test_a_map_is_read_as_it_was_saved(tmp_path, text):
         ("channel,nominal\nv,230,5\n", "line 2: it has more cells"),
         ('channel,role\n"v,voltage\nf,frequency\n', "line 2"),
         ("source,channel,id\ns,a,1\ns,b,1\n", "line 3: line 2 gives the id 1"),
+        ("channel;low;nominal\nv;0,9;230.000\n", "line 2: .*two ways"),
         ("f,frequency\n", "no header"),
     ],
 )
@@ -191,10 +192,13 @@ def test_inspect_drafts_a_map_with_the_files_units_and_no_formula(tmp_path, capl
     draft = CliRunner().invoke(inspect, [str(path), "--draft-map"]).stdout
     assert "bay,v_mag,voltage,bay,v,,,,kV" in draft
     assert ",=" not in draft
-    roles = with_map(tmp_path, draft + "bay,v_mag,,,,,,,,230\nbay,vmag,,,,,,,,1\n")
+    roles = with_map(
+        tmp_path, draft + "bay,v_mag,,,,,,,,230\nbay,vmag,,,,,,,,1\nBay,v_mag,,,,,,,,1\nother,x\n"
+    )
     shown = CliRunner().invoke(inspect, [str(path), "--json", "--map", str(roles.map)]).stdout
     assert json.loads(shown)["sources"][0]["channels"][0]["nominal"] == 230
     assert "line 5 matches no channel" in caplog.text
+    assert "1 more row" in caplog.text
 
 
 @pytest.mark.parametrize(

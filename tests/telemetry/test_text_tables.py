@@ -181,3 +181,8 @@ def test_flags_status_words_and_remarks(tmp_path):
     assert frame.stat.tolist() == [0x800, 0x21F0, 0]
     assert frame.values[:, 0].tolist() == [0, 1, 1]
     assert frame.text[:, 0].tolist() == ["a, b\nc", "", "fine"]
+
+
+def test_columns_that_pandas_numbered_beside_a_label(tmp_path):
+    chunk = read(written(tmp_path, "0,1,2,3,label\n" + "0.5,1.5,7,8,nominal\n" * 3 + "1,1,1,1,anomaly\n"))
+    assert (chunk.frame.layout.channels, chunk.anomalous.tolist()) == (tuple("0123"), [False] * 3 + [True])

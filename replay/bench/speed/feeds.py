@@ -2,7 +2,9 @@
 
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
@@ -26,12 +28,12 @@ def feeds(as_json: bool) -> None:
     from stream_ad.telemetry.channel_map import read_map
     from stream_ad.telemetry.decoder import Decoder
     from stream_ad.telemetry.joining.joiner import Joiner
-    from stream_ad.telemetry.message_settings import MessageSettings
+    from stream_ad.telemetry.message_settings import MessageFormat, MessageSettings
 
     times = 1.79e9 + np.arange(_SECONDS * _RATE_HZ) / _RATE_HZ
     values = np.random.default_rng(0).normal(1000, 1, (len(times), _CHANNELS)).round(4)
     frame = Frame("pmu", Layout(tuple(f"channel_{at}" for at in range(_CHANNELS))), times, values)
-    kinds = {
+    kinds: dict[str, tuple[Callable[[Frame], list[samples.Message]], MessageFormat]] = {
         "flat JSON": (samples.flat_json, "json"),
         "numbers in quotes": (samples.quoted_json, "json"),
         "Connect's envelope": (samples.connect_json, "json"),
@@ -39,6 +41,7 @@ def feeds(as_json: bool) -> None:
         "line protocol": (samples.line_protocol, "influx"),
         "Avro": (samples.avro, "avro"),
         "Arrow, 30 records a message": (samples.arrow, "arrow"),
+        "Arrow, one record a message": (partial(samples.arrow, rows=1), "arrow"),
         "JSON, one measurement a message": (samples.single_measurements, "json"),
         "openPDC": (samples.openpdc, "openpdc"),
     }
@@ -51,7 +54,7 @@ def feeds(as_json: bool) -> None:
             keys, bodies = zip(*(message for turn in turns for message in turn), strict=True)
             runs = []
             for _ in range(_REPEATS):
-                settings = MessageSettings(format=format, schema_registry=url)  # type: ignore[arg-type]
+                settings = MessageSettings(format=format, schema_registry=url)
                 decoder, joiner = Decoder(settings, read_map(path)), Joiner()
                 decoder.decode(keys[:1], bodies[:1])
                 started, found = time.process_time(), []

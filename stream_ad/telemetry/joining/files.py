@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,10 @@ from stream_ad.errors import UserError
 from stream_ad.records import Floats, Frame, Layout
 from stream_ad.telemetry.channel_map import ChannelMap
 from stream_ad.telemetry.joining.across import as_part_of, joint_names
-from stream_ad.telemetry.joining.assembly import TIME, Assembly
+from stream_ad.telemetry.joining.assembly import CODE, TIME, Assembly
 from stream_ad.telemetry.joining.measurements import is_long, told_apart
 from stream_ad.telemetry.messages import MAX_CHANNELS
-from stream_ad.telemetry.recording import Chunk, join_chunks, unique_names
+from stream_ad.telemetry.recording import Chunk, join_chunks
 from stream_ad.telemetry.spill import Parked, Spill
 
 _PIECE_ROWS = 4096
@@ -23,11 +24,17 @@ _ASSEMBLED_CELLS = 1 << 20  # at once, if every measurement were a record
 _PARKED = Layout(("time", "code", "value", "stat"))
 
 
+def _widen(spans: dict[str, tuple[float, float]], key: str, frame: Frame) -> None:
+    first, last = spans.get(key, (np.inf, -np.inf))
+    spans[key] = min(first, frame.times.min()), max(last, frame.times.max())
+
+
 @dataclass
 class _Source:
     path: Path
     channels: dict[tuple[str, str], int] = field(default_factory=dict)  # by name and series
     pieces: list[tuple[float, Parked]] = field(default_factory=list)  # with the first time of each
+    spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # of each series
     labels: dict[float, str] | None = None  # of the anomalous stamps
 
     def _codes(self, names: Iterable[str], series: str) -> dict[str, int]:
@@ -55,6 +62,7 @@ class _Source:
             self.labels.update(
                 zip(chunk.frame.times[chunk.anomalous], chunk.labels[chunk.anomalous], strict=True)
             )
+        _widen(self.spans, chunk.frame.series, chunk.frame)
         table = self._table(chunk.frame)
         table = table[np.argsort(table[:, TIME], kind="stable")]
         for start in range(0, len(table), _PIECE_ROWS):
@@ -67,7 +75,17 @@ class _Source:
         series = defaultdict(list)
         for name, its in self.channels:
             series[name].append(its)
-        return unique_names([told_apart(name, its, series[name]) for name, its in self.channels], reserved=())
+        # A series that only follows another is the same one, under a tag that has changed.
+        rivals = {
+            name: its
+            for name, its in series.items()
+            if any(
+                first[1] >= second[0] for first, second in pairwise(sorted(map(self.spans.__getitem__, its)))
+            )
+        }
+        return [
+            told_apart(name, its, rivals[name]) if name in rivals else name for name, its in self.channels
+        ]
 
     def in_time_order(self, spill: Spill) -> Iterator[Floats]:
         """Equal stamps keep the order of the file."""
@@ -83,8 +101,10 @@ class _Source:
 
     def records(self, name: str, spill: Spill) -> Iterator[Frame]:
         assembly = Assembly(name)
-        assembly.expect(self.names())
+        assembly.expect(names := self.names())
+        codes = np.array([assembly.codes[it] for it in names])
         for table in self.in_time_order(spill):
+            table[:, CODE] = codes[table[:, CODE].astype(np.int64)]
             is_sparse = assembly.timing is None or assembly.timing.is_grid
             step = max(_PIECE_ROWS // 8, _ASSEMBLED_CELLS // (len(self.channels) * 16 if is_sparse else 1))
             for start in range(0, len(table), step):
@@ -120,11 +140,7 @@ def joined_across(files: Iterable[Iterable[Chunk]], channel_map: ChannelMap) -> 
             parked.append([])
             for chunk in chunks:
                 parked[-1].append(spill.park(chunk))
-                first, last = spans.get(chunk.frame.source, (np.inf, -np.inf))
-                spans[chunk.frame.source] = (
-                    min(first, chunk.frame.times.min()),
-                    max(last, chunk.frame.times.max()),
-                )
+                _widen(spans, chunk.frame.source, chunk.frame)
         for source, layout in {(it.source, it.layout) for its in parked for it in its}:
             pmus[source].update(it["pmu"] for it in channel_map.cells(source, layout.channels) if "pmu" in it)
         names = joint_names(pmus)

@@ -1,5 +1,6 @@
 """The joining stage. Whole records pass through it untouched."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -66,17 +67,31 @@ class _Source:
     """What must outlast a restart. It is empty for a source of whole records with no quality or tags."""
 
     good_codes: dict[str, float] = field(default_factory=dict)
-    owners: dict[str, str] = field(default_factory=dict)  # the series that first sent each channel
+    owners: dict[str, str] = field(default_factory=dict)  # the series that has each channel's plain name
+    newest: dict[str, float] = field(default_factory=dict)  # each series' last stamp
     assembly: Assembly | None = None
 
 
 _STORED = StoredFormat("joining state", _Source)
 
 
-def _apart(frame: Frame, owners: dict[str, str]) -> Frame:
-    """A second series that sends a channel of the same name gets names of its own."""
+def _apart(frame: Frame, owners: dict[str, str], newest: dict[str, float]) -> Frame:
+    """A second series that sends a channel of the same name gets names of its own.
+
+    A new series that starts after the other's last stamp takes its place, as when a tag changes.
+    """
     signals = frame.text[:, 0].tolist() if is_long(frame.layout) and frame.text is not None else None
     names = frame.layout.channels if signals is None else signals
+    if frame.series not in newest:
+        owners.update(
+            {
+                name: frame.series
+                for name in names
+                if newest.get(owners.get(name, ""), -math.inf) < frame.times[0]
+            }
+        )
+    if len(newest) < MAX_CHANNELS or frame.series in newest:
+        newest[frame.series] = float(frame.times[-1])
     taken = [name for name in dict.fromkeys(names) if owners.get(name, frame.series) != frame.series]
     if len(owners) < MAX_CHANNELS:
         owners.update((name, frame.series) for name in names if name not in owners)
@@ -109,7 +124,7 @@ class Joiner:
             frame = with_quality_applied(frame, source.good_codes)
             frame = as_part_of(frame, name) if is_joint else frame
             if frame.series:
-                frame = _apart(frame, source.owners)
+                frame = _apart(frame, source.owners, source.newest)
             if source.assembly is None:
                 if not (is_joint or is_long(frame.layout)) and (
                     not self._watches[name].sees_parts(frame) or holds_independent_rows(frame)

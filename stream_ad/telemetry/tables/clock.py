@@ -1,7 +1,7 @@
 """A table's time columns as seconds."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from contextlib import suppress
 from itertools import compress
 
@@ -184,12 +184,8 @@ class Clock:
         """NaN where the cell has no digits, as in an empty row."""
         cells = self._cells(batch)
 
-        def series() -> Iterable[Hashable]:
-            return (
-                zip(*(texts(batch[at]) for at in self._series), strict=True)
-                if self._series
-                else [()] * len(batch)
-            )
+        def series() -> list[Hashable]:
+            return list(zip(*(texts(batch[at]) for at in self._series), strict=True))
 
         times = (
             self._from_numbers(self._numbers(batch, self._columns[0]), series)

@@ -81,7 +81,9 @@ class Columns:
             self.source = self._claim(stations[:1])[0]
         # InfluxDB 1 writes a measurement's name, and then all its tags in one cell.
         packed = [
-            at for at in self._named("tags") if self.names[:2] == ["name", "tags"] or self._holds_tags(at)
+            at
+            for at in self._named("tags")
+            if [*map(plain, self.names[:2])] == ["name", "tags"] or self._holds_tags(at)
         ]
         self.packed_tags = self._claim(packed[:1])[0] if packed else None
         self.tags: list[int] = self._claim(self._named("name") if packed else [])

@@ -12,12 +12,18 @@ from stream_ad.telemetry.tables.delimited import open_spooled
 from stream_ad.telemetry.tables.table import Table
 
 _MAX_HEADERS = 256
-_ANNOTATION = re.compile(r'(?m)^"?#(?:group|datatype|default)\b.*\n?')
-_HEADER = re.compile(r"(?m)^(\W{0,3}result\W{1,3}table\W.*\n)")
+_ANNOTATION = re.compile(r"(?m)^.*#(?:group|datatype|default)\b.*\n?")
+_HEADER = re.compile(r"(?m)^(.*\b_time\b.*\n)")
 
 
 def is_flux(start: bytes) -> bool:
-    return bool(re.search(rb"(?m)^\W{0,6}result\W{1,3}table\W.*_time", start[:8192]))
+    return bool(re.search(rb"\b_time\b", start) and re.search(rb"#datatype\b|\bresult\W+table\b", start))
+
+
+def _parts(block: str) -> list[str]:
+    """Rows and headers in turn. Most blocks have only rows."""
+    block = _ANNOTATION.sub("", block) if "#" in block else block
+    return _HEADER.split(block) if "_time" in block else [block]
 
 
 def open_flux(path: Path, settings: ReadSettings) -> list[Table]:
@@ -25,7 +31,7 @@ def open_flux(path: Path, settings: ReadSettings) -> list[Table]:
     header = ""
     with open_text(path, settings.encoding) as text:
         for block in line_blocks(text):
-            for at, part in enumerate(_HEADER.split(_ANNOTATION.sub("", block))):
+            for at, part in enumerate(_parts(block)):
                 header = part if at % 2 else header
                 if header and header not in spools:
                     if len(spools) == _MAX_HEADERS:

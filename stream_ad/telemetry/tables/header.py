@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import accumulate
+from itertools import accumulate, chain, repeat
 
 from stream_ad.errors import UserError
 from stream_ad.telemetry.roles import describe
@@ -42,9 +42,13 @@ def first_data_row(rows: list[Row], width: int) -> int:
         if len(row) == width and values:
             if any(kind[at] == "stamp" for at in stamped) and (named or is_dense):
                 return number
-            counts_columns = width > 2 and row[1:] in (
-                [*map(str, range(width - 1))],
-                [*map(str, range(1, width))],
+            # pandas numbers the columns that have no name.
+            cells = [
+                cell for cell, it in zip(row, chain(kind, repeat("number")), strict=False) if it != "word"
+            ][1:]
+            counts_columns = len(cells) > 1 + (len(cells) < width - 1) and cells in (
+                [*map(str, range(len(cells)))],
+                [*map(str, range(1, len(cells) + 1))],
             )
             if not stamped and (values > found["word"] if named else is_dense and not found["word"]):
                 if named or not counts_columns:

@@ -11,7 +11,7 @@ import numpy as np
 from stream_ad.errors import UserError
 from stream_ad.records import Flags, Floats
 
-# Gives each row's series. It is called only near a change of the clocks.
+# Gives each row's series, or nothing if there is one. It is called only near a change of the clocks.
 Series = Callable[[], Iterable[Hashable]]
 
 _ZONE_STEP_S = 900  # every zone changes its clocks on a quarter of an hour
@@ -62,20 +62,23 @@ class LocalTime:
             quarters, places = np.unique(seconds // _ZONE_STEP_S, return_inverse=True)
         start = datetime(1970, 1, 1, tzinfo=self._zone or UTC)
         moments = [start + timedelta(seconds=it * _ZONE_STEP_S) for it in quarters]
+        is_suspect = np.array([*map(_could_be_twice, moments)])
+        if not (self._zone or is_suspect.any()):
+            return np.zeros(len(seconds))
         earlier, later = (
             np.array([(it.replace(fold=fold).utcoffset() or timedelta()).total_seconds() for it in moments])[
                 places
             ]
             for fold in (0, 1)
         )
-        is_twice = earlier > later if self._zone else np.array([*map(_could_be_twice, moments)])[places]
+        is_twice = earlier > later if self._zone else is_suspect[places]
         if not is_twice.any():
             return np.asarray(earlier)
-        rows_by_series = defaultdict(list)
+        rows_by_series: defaultdict[Hashable, list[int]] = defaultdict(list)
         for row, key in enumerate(series()):
             rows_by_series[key].append(row)
         is_later = np.zeros(len(seconds), bool)
-        for key, rows in rows_by_series.items():
+        for key, rows in rows_by_series.items() or [((), slice(None))]:
             passes = self._passes[key]
             if not self._zone:
                 _refuse_repeated_hour(passes, seconds[rows], is_twice[rows])
