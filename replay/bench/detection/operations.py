@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from replay.bench.grid_options import grid_options
 from replay.bench.output import print_rows
 from replay.simulator.andes.case import FILES
 from stream_ad.cli.options import json_option
@@ -11,21 +12,10 @@ from stream_ad.cli.options import json_option
 
 @click.command()
 @click.option(
-    "--grid", "grids", multiple=True, type=click.Choice(list(FILES)), help="Repeatable.  [default: all]"
-)
-@click.option(
     "--routine", default=1000, show_default=True, type=click.IntRange(0), help="Routine operations in all."
 )
 @click.option("--events", default=200, show_default=True, type=click.IntRange(0), help="Real events in all.")
-@click.option(
-    "--seed", default=0, show_default=True, type=click.IntRange(0), help="Of times, sizes and PMUs."
-)
-@click.option(
-    "--cache",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where ANDES's responses are kept.  [default: ~/.cache/stream-ad/andes]",
-)
-@click.option("--misses", is_flag=True, help="List each wrong case, with its true sizes.")
+@grid_options
 @json_option
 def operations(
     grids: tuple[str, ...],
