@@ -16,6 +16,7 @@ from stream_ad.records import Floats
 
 LEAST_CYCLES = 3.0
 _NOISE_BINS = np.array([-6, -5, -4, -3, 3, 4, 5, 6])  # beside the two that a Hann taper spreads a tone over
+_MOST_CYCLES = 0.9  # in a sample, whose mean leaves next to nothing of a faster wave
 _PADDING = 32
 _Complex = NDArray[np.complex128]
 
@@ -23,6 +24,8 @@ _Complex = NDArray[np.complex128]
 def read_modes(pmus: Sequence[PmuSamples], frequency_hz: float) -> list[ModeReading]:
     """The PMUs share their times, and `frequency_hz` need be right only to within a cycle in all of them."""
     if not pmus or len(pmus[0].times) * pmus[0].step_s * frequency_hz < LEAST_CYCLES:
+        return []
+    if pmus[0].step_s * frequency_hz > _MOST_CYCLES:
         return []
     times, step_s = pmus[0].times[1:], pmus[0].step_s
     changes = [_changes(pmu) for pmu in pmus]

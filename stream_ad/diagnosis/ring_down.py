@@ -20,7 +20,7 @@ LEAST_RING_S = 6.0
 _STEP_S = 0.2  # enough for the machines' swings, which stay under 2.3 Hz
 _SWINGS_HZ = (0.15, 2.3)
 _SKIPPED_S = 0.4  # the fault itself
-_NOISE_S = (2.0, 8.0)  # the least and the most that is taken from before the onset
+NOISE_S = (2.0, 8.0)  # the least and the most that is taken from before the onset
 _LEVELS = 8  # to one standard deviation of the noise, so that whole numbers lose nothing
 _LEAST_SWING = 3.0  # times the noise
 _SIGNALS_A_PMU, _MOST_SIGNALS = 3, 48
@@ -47,13 +47,13 @@ def read_ringing(pmu: PmuSamples, onset: float) -> Ringing | None:
     each = round(_STEP_S / pmu.step_s)
     first = int(np.searchsorted(pmu.times, onset + _SKIPPED_S - pmu.step_s / 2))
     calm = slice(
-        int(np.searchsorted(pmu.times, onset - _NOISE_S[1])), int(np.searchsorted(pmu.times, onset)) - 1
+        int(np.searchsorted(pmu.times, onset - NOISE_S[1])), int(np.searchsorted(pmu.times, onset)) - 1
     )
     ringing = slice(first, first + round((RING_S - _SKIPPED_S) / pmu.step_s))
     if (
         not each
         or pmu.times[-1] < onset + LEAST_RING_S
-        or (calm.stop - calm.start) * pmu.step_s < _NOISE_S[0]
+        or (calm.stop - calm.start) * pmu.step_s < NOISE_S[0]
     ):
         return None
     turn = pmu.angle if np.isfinite(pmu.angle).any() else np.cumsum(filled(pmu.hz[None])[0])

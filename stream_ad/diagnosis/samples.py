@@ -1,6 +1,6 @@
 """One PMU's recent samples, in the quantities that a diagnosis needs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,6 +20,9 @@ class LineSamples:
     reactive: Floats
     current: Floats
 
+    def scaled(self, factor: float) -> "LineSamples":
+        return replace(self, active=self.active * factor, reactive=self.reactive * factor)
+
 
 @dataclass(frozen=True)
 class PmuSamples:
@@ -35,6 +38,12 @@ class PmuSamples:
     in_mw: bool = False
     position: Position | None = None
     averaged: bool = True  # a sample is the mean of several records
+
+    def until(self, time: float) -> "PmuSamples":
+        end = int(np.searchsorted(self.times, time))
+        lines = [LineSamples(it.name, it.to, it.active[:end], it.reactive[:end], it.current[:end]) for it in self.lines]
+        arrays = self.times[:end], self.voltage[:end], self.angle[:end], self.hz[:end]
+        return replace(self, times=arrays[0], voltage=arrays[1], angle=arrays[2], hz=arrays[3], lines=lines)
 
 
 def known(value: float) -> float | None:

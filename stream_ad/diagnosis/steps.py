@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from stream_ad.diagnosis.ring_down import read_ringing
+from stream_ad.diagnosis.ring_down import NOISE_S, RING_S, read_ringing
 from stream_ad.diagnosis.samples import LineSamples, PmuSamples, known, mean
 from stream_ad.findings import EventReading, LineStep
 from stream_ad.records import Floats
 
-_COURSE_S = 20  # of frequency after the onset: governors have caught a loss by then
+READ_AFTER_S = (5.5, RING_S + 0.5)  # the frequency has told the type by the first
+LEAD_IN_S = NOISE_S[1]
+_COURSE_S = 13  # of frequency after the onset: governors have caught a loss by then
 _SEARCH_S = 1.5  # on either side of the detector's onset
 _BEFORE_S = 1.0
 _FIRST_MOVE = 0.25  # of the largest move: a fault's clearing may move more than its start
