@@ -58,8 +58,8 @@ def conclude_oscillation(readings: Iterable[Reading]) -> Conclusion | None:
     tones = _tones([it for it in readings if isinstance(it, ModeReading)])
     if not tones:
         return None
-    # A harmonic that meets a mode of the grid may be seen further than its fundamental.
-    modes = max(tones, key=len)
+    # A harmonic that meets a mode of the grid may be stronger than its fundamental.
+    modes = max(tones, key=source.strength)
     phases = source.mode_shape(modes)
     by_energy = source.rank_by_energy(modes, phases)
     ranked = by_energy or source.rank_by_amplitude(modes)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ad.findings import EventReading
-from stream_ad.records import EventType, Floats
+from stream_ad.records import EventType
 
 _JUDGED_S = 4  # of the frequency's course: a few swings average out, and governors have not yet undone it
 _LEAST_JUDGED_S = 2
@@ -23,6 +23,7 @@ _LOSS_HZ_A_DEG = 0.004  # a loss turns every angle, and the frequency follows in
 _LEAST_JUMP_DEG = 0.15
 _OPPOSED = 0.12  # of the largest jump
 _TRIP_JUMP_DEG = 0.4  # routine operations stay below this
+_WITNESSED_VOLTAGE, _WITNESSED_FLOW = 0.003, 0.03  # of the phasor's move, and of the flow
 _LARGEST_SWITCHING = 0.08  # of the voltage
 
 
@@ -36,6 +37,8 @@ def event_type(readings: Sequence[EventReading]) -> Typed:
         return Typed("islanding", groups)
     if any((it.voltage_dip or 0) >= max(_FAULT_DIP, _FAULT_SHARE * it.shock) for it in readings):
         return Typed("fault")
+    if all(map(_is_angle_alone, readings)):
+        return Typed(None)
     jumps = np.array([it.angle_jump_deg for it in readings if it.angle_jump_deg is not None])
     change_hz, largest = frequency_change(readings), abs(jumps).max(initial=0)
     # A loss turns all angles one way. An opened line turns its two sides apart.
@@ -79,6 +82,17 @@ def _is_abrupt(readings: Sequence[EventReading], change_hz: float) -> bool:
     )
 
 
+def _is_angle_alone(reading: EventReading) -> bool:
+    """A jump that moves neither the voltage nor a flow is a clock's."""
+    return (
+        reading.sudden
+        and reading.voltage_step is not None
+        and abs(reading.voltage_step) < _WITNESSED_VOLTAGE * reading.shock
+        and all(abs(line.active) < _WITNESSED_FLOW * abs(line.before) for line in reading.lines)
+        and abs(reading.angle_jump_deg or 0) >= _TRIP_JUMP_DEG
+    )
+
+
 def _is_trip(readings: Sequence[EventReading]) -> bool:
     """Whether angles made a step. One PMU's angle may jump with its clock, so it takes two."""
     moved = [it for it in readings if abs(it.angle_jump_deg or 0) >= _LEAST_JUMP_DEG]
@@ -109,9 +123,13 @@ def islands(readings: Sequence[EventReading]) -> list[list[EventReading]]:
     whole = np.flatnonzero((firsts <= first) & (ends >= end))
     if end - first < _LEAST_JUDGED_S or len(whole) < 2:
         return []
-    courses: Floats = np.array([seen[at].course_hz[first - firsts[at] : end - firsts[at]] for at in whole])
-    order = np.argsort(courses.sum(axis=1))
-    gaps = np.diff(courses[order], axis=0)
-    parted = (gaps.sum(axis=1) > _PARTED_CYCLES) & (abs(gaps[:, -_LEAST_JUDGED_S:]).min(axis=1) > _PARTED_HZ)
+    courses = np.array([seen[at].course_hz[first - firsts[at] : end - firsts[at]] for at in whole])
+    courses -= np.array([seen[at].before_hz for at in whole])[:, None]
+    # An island's frequency may swing back through the others', so take the moment of the widest slip.
+    slips = courses.cumsum(axis=1)
+    widest = slips[:, np.argmax(np.ptp(slips, axis=0))]
+    order = np.argsort(widest)
+    lasting = (np.diff(courses[order], axis=0) > _PARTED_HZ).sum(axis=1) >= _LEAST_JUDGED_S
+    parted = (np.diff(widest[order]) > _PARTED_CYCLES) & lasting
     groups = [[seen[at] for at in group] for group in np.split(whole[order], 1 + np.flatnonzero(parted))]
     return sorted(groups, key=len, reverse=True)

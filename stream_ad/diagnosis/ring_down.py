@@ -50,11 +50,7 @@ def read_ringing(pmu: PmuSamples, onset: float) -> Ringing | None:
         int(np.searchsorted(pmu.times, onset - NOISE_S[1])), int(np.searchsorted(pmu.times, onset)) - 1
     )
     ringing = slice(first, first + round((RING_S - _SKIPPED_S) / pmu.step_s))
-    if (
-        not each
-        or pmu.times[-1] < onset + LEAST_RING_S
-        or (calm.stop - calm.start) * pmu.step_s < NOISE_S[0]
-    ):
+    if not each or pmu.times[-1] < onset + LEAST_RING_S or (calm.stop - calm.start) * pmu.step_s < NOISE_S[0]:
         return None
     turn = pmu.angle if np.isfinite(pmu.angle).any() else np.cumsum(filled(pmu.hz[None])[0])
     signals = np.array([turn, pmu.voltage, *(line.active for line in pmu.lines)])

@@ -41,7 +41,10 @@ class PmuSamples:
 
     def until(self, time: float) -> "PmuSamples":
         end = int(np.searchsorted(self.times, time))
-        lines = [LineSamples(it.name, it.to, it.active[:end], it.reactive[:end], it.current[:end]) for it in self.lines]
+        lines = [
+            LineSamples(it.name, it.to, it.active[:end], it.reactive[:end], it.current[:end])
+            for it in self.lines
+        ]
         arrays = self.times[:end], self.voltage[:end], self.angle[:end], self.hz[:end]
         return replace(self, times=arrays[0], voltage=arrays[1], angle=arrays[2], hz=arrays[3], lines=lines)
 

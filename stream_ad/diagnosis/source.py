@@ -14,7 +14,7 @@ _LEAST_COVER = 0.2  # of the largest swing; energy on lesser lines says little o
 
 # The first is the weight of `drive`, the second of the sine of a bus's phase lead, and the third what the
 # evidence for a bus without a PMU is worth. Tuned on forced oscillations in `ieee39` and `wecc`.
-_DRIVE, _LEAD, _FAR_END = 0.6, 0.6, 0.7
+_DRIVE, _LEAD, _FAR_END = 1.5, 0.8, 0.6
 
 
 @dataclass
@@ -31,6 +31,11 @@ def largest_swing(reading: ModeReading) -> LineSwing | None:
 
 def _size(line: LineSwing | None) -> float:
     return math.hypot(line.active, line.reactive) if line else 0.0
+
+
+def strength(readings: Sequence[ModeReading]) -> tuple[float, float]:
+    """A sort key for modes: the largest swing of power, and then of frequency."""
+    return max(_size(largest_swing(it)) for it in readings), max(it.amplitude_mhz or 0 for it in readings)
 
 
 def mode_shape(readings: Sequence[ModeReading]) -> dict[str, float]:

@@ -46,7 +46,7 @@ def events(
     """The type, place and damping of events, on grids that ANDES simulates and in known RECORDINGS."""
     from replay.bench.diagnosis import event_trials as judge
     from replay.bench.diagnosis.grids import Grid
-    from replay.bench.diagnosis.recordings import EVENTS, recording_rows
+    from replay.bench.diagnosis.recordings import recording_rows
 
     files, loaded = (
         files_in(recordings),
@@ -61,7 +61,7 @@ def events(
         "Events": _by_grid(trials, judge.diagnosed),
         "Damping after faults and losses": _by_grid(trials, judge.damped),
         "Damping after linear steps": _by_grid(linear, judge.damped),
-        "Recordings": list(recording_rows(files, EVENTS)),
+        "Recordings": list(recording_rows(files, "disturbance")),
         "Wrong cases": [it.case() for it in wrong],
     }
     _print(tables, as_json)
@@ -86,7 +86,7 @@ def sources(
     """Oscillations' sources, on grids that ANDES simulates, in contest cases and in known RECORDINGS."""
     from replay.bench.diagnosis import source_trials as judge
     from replay.bench.diagnosis.grids import Grid
-    from replay.bench.diagnosis.recordings import OSCILLATIONS, contest_rows, recording_rows
+    from replay.bench.diagnosis.recordings import contest_rows, recording_rows
 
     files, loaded = (
         files_in(recordings),
@@ -100,7 +100,7 @@ def sources(
         for placing in judge.PLACINGS
     }
     tables["Contest cases"] = list(contest_rows(files))
-    tables["Recordings"] = list(recording_rows(files, OSCILLATIONS))
+    tables["Recordings"] = list(recording_rows(files, "oscillation"))
     tables["Wrong cases"] = [
         it.case() for it in trials if misses and not (len(it.alerts) == 1 and it.is_right(it.alerts))
     ]

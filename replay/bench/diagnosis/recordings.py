@@ -11,7 +11,7 @@ from replay.bench.diagnosis.grids import grid_alerts
 from replay.bench.output import Row
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.offline.scan import scan_frames
-from stream_ad.records import Item
+from stream_ad.records import Item, Kind
 from stream_ad.settings import Span
 from stream_ad.telemetry.files import read_files
 from stream_ad.telemetry.read_settings import ReadSettings
@@ -30,10 +30,10 @@ class Known(NamedTuple):
 
 
 def _names_plant_a(item: Item) -> bool:
-    return item.kind == "oscillation" and item.location[:1] == ["plantA"]
+    return item.location[:1] == ["plantA"]
 
 
-EVENTS = (
+_EVENTS = (
     Known(
         ("oge_terminal1", "oge_terminal107"),
         None,
@@ -41,13 +41,12 @@ EVENTS = (
         lambda it: it.event == "generation-loss",
     ),
 )
-OSCILLATIONS = (
+_OSCILLATIONS = (
     Known(("solar_phasors",), None, "plantA first", _names_plant_a),
     Known(("solar_pqv",), None, "plantA first", _names_plant_a),
-    Known(
-        ("isone_case3",), Span(seconds=30), "MW", lambda it: it.kind == "oscillation" and " MW" in it.summary
-    ),
+    Known(("isone_case3",), Span(seconds=30), "MW", lambda it: " MW" in it.summary),
 )
+_RECORDINGS = {"disturbance": _EVENTS, "oscillation": _OSCILLATIONS}
 
 
 def _alerts(files: Sequence[Path], settings: DetectorSettings) -> list[Item]:
@@ -55,11 +54,12 @@ def _alerts(files: Sequence[Path], settings: DetectorSettings) -> list[Item]:
     return grid_alerts(scan_frames(frames, settings, DeskSettings()).items)
 
 
-def recording_rows(files: Sequence[Path], recordings: Sequence[Known]) -> Iterator[Row]:
-    """Each is judged by its worst alert."""
+def recording_rows(files: Sequence[Path], kind: Kind) -> Iterator[Row]:
+    """Each is judged by its worst alert of the kind that is wanted."""
     paths = {path.name.partition(".")[0]: path for path in files}
-    for known in (it for it in recordings if set(it.stems) <= paths.keys()):
+    for known in (it for it in _RECORDINGS[kind] if set(it.stems) <= paths.keys()):
         alerts = _alerts([paths[stem] for stem in known.stems], DetectorSettings(baseline=known.baseline))
+        alerts = [it for it in alerts if it.kind == kind]
         row = {"recording": " + ".join(known.stems), "wanted": known.wanted}
         yield row | {
             "met": bool(alerts) and known.is_met(alerts[0]),

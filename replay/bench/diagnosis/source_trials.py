@@ -97,6 +97,7 @@ def located(trials: Sequence[Trial]) -> Row:
         "alerted": [it.place(it.alerts) is not None for it in trials],
         "one_item": [len(it.alerts) == 1 for it in trials],
         "right": [it.is_right(it.alerts) for it in trials],
+        "typed_as_event": [any(item.event not in (None, "limit") for item in it.alerts) for it in trials],
         "right_in_30s": [it.is_right(it.early) for it in trials],
     }
     return {"oscillations": len(trials)} | {name: round(float(np.mean(it)), 3) for name, it in shares.items()}
