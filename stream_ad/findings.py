@@ -37,13 +37,19 @@ class EventReading(Struct, frozen=True, kw_only=True, array_like=True, tag="even
     angle_jump_deg: float | None = None
     voltage_step: float | None = None  # as a share of the voltage, like the next
     voltage_dip: float | None = None  # how far it went at first, beyond both the old level and the new
-    shock: float = 0.0  # the first move of the voltage phasor, as a share of its length
+    step_s: float
+    moves: list[float]  # of the voltage phasor, as a share of its length, in the samples from the onset
     sudden: bool = False  # the angle made a step, and did not merely begin to swing
     before_hz: float | None = None
+    wander_hz: float = 0.0  # how far the frequency ranged in the seconds before
     course_hz: list[float] = []  # the mean of each whole second of the clock, from the first after the onset
     lines: list[LineStep] = []
     in_mw: bool = False
     ringing: Ringing | None = None
+
+    @property
+    def shock(self) -> float:
+        return max(self.moves[:2])
 
 
 class LineSwing(Struct, frozen=True, array_like=True):

@@ -46,7 +46,8 @@ def event_type(readings: Sequence[EventReading]) -> Typed:
     usual = float(np.median(jumps)) if len(jumps) else 0.0
     following_hz = change_hz * math.copysign(1, usual if abs(usual) >= _LEAST_JUMP_DEG else change_hz)
     if not opposed and following_hz >= max(_LOSS_HZ, _LOSS_HZ_A_DEG * abs(usual)):
-        if abs(usual) >= _LEAST_JUMP_DEG or _is_abrupt(readings, change_hz):
+        jumped = abs(usual) >= _LEAST_JUMP_DEG and abs(change_hz) >= _wander_hz(readings)
+        if jumped or _is_abrupt(readings, change_hz):
             return Typed("generation-loss" if change_hz < 0 else "load-loss")
         return Typed(None)
     trip = largest >= _TRIP_JUMP_DEG and _is_trip(readings)
@@ -71,14 +72,18 @@ def frequency_change(readings: Sequence[EventReading]) -> float:
     return float(np.median(changes)) if changes else math.nan
 
 
+def _wander_hz(readings: Sequence[EventReading]) -> float:
+    return float(np.median([it.wander_hz for it in readings]))
+
+
 def _is_abrupt(readings: Sequence[EventReading], change_hz: float) -> bool:
     """Without a jump to go by: a change well beyond wander, begun at the onset, that spared the voltage."""
     early = [it.course_hz[1] - it.before_hz for it in readings if it.before_hz and len(it.course_hz) > 2]
     return bool(
         early
-        and abs(change_hz) >= 1.5 * _LOSS_HZ
+        and abs(change_hz) >= max(1.5 * _LOSS_HZ, 2 * _wander_hz(readings))
         and np.median(early) / change_hz > 0.5
-        and all(abs(it.voltage_step or 0) < _FAULT_DIP for it in readings)
+        and np.median([abs(it.voltage_step or 0) for it in readings]) < _FAULT_DIP
     )
 
 

@@ -3,15 +3,24 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from stream_ad.findings import EventReading, LineStep, Place
 
 # A stiff bus near the origin moves little, but its flows move much. Tuned on `ieee39` and `wecc`.
 _FLOW_EXPONENT = 0.3
+_SHOCK_S = 0.1
 _LEAST_FLOW = 0.01  # of the largest step
 
 
 def largest_step(reading: EventReading) -> LineStep | None:
     return max(reading.lines, key=lambda it: (it.opened, math.hypot(it.active, it.reactive)), default=None)
+
+
+def _shock(reading: EventReading, until: float) -> float:
+    """The machines soon turn all angles together, so PMUs must be compared at one moment."""
+    samples = (until - reading.onset) / reading.step_s
+    return float(np.interp(samples, range(len(reading.moves)), np.maximum.accumulate(reading.moves)))
 
 
 def rank_origins(readings: Sequence[EventReading]) -> list[tuple[float, EventReading]]:
@@ -20,10 +29,10 @@ def rank_origins(readings: Sequence[EventReading]) -> list[tuple[float, EventRea
     steps = [math.hypot(it.active, it.reactive) if it else 0.0 for it in lines]
     units = {it.in_mw for it, step in zip(readings, steps, strict=True) if step}
     known = sorted(filter(None, steps)) if len(units) == 1 else []
-    scores = []
+    scores, until = [], max(readings, key=lambda it: it.shock).onset + _SHOCK_S
     for reading, step in zip(readings, steps, strict=True):
         flow = max((step or known[len(known) // 2]) / known[-1], _LEAST_FLOW) if known else 1.0
-        scores.append(reading.shock * flow**_FLOW_EXPONENT)
+        scores.append(_shock(reading, until) * flow**_FLOW_EXPONENT)
     if not any(scores):
         # Only frequencies are measured. They move first and most near the origin.
         scores = [

@@ -15,6 +15,7 @@ _COURSE_S = 13  # of frequency after the onset: governors have caught a loss by 
 _SEARCH_S = 1.5  # on either side of the detector's onset
 _BEFORE_S = 1.0
 _FIRST_MOVE = 0.25  # of the largest move: a fault's clearing may move more than its start
+_MOVES = 3  # samples, since PMUs may place the onset one apart
 _SUDDEN = 3.0  # times the turn just before, which a swing's own acceleration does not reach
 _FAULT_S = 0.3  # protection has cleared nearly every transmission fault by then
 _SWING_S = 0.25  # slower samples mix the jump of an angle with the machines' answer
@@ -32,22 +33,26 @@ def read_event(pmu: PmuSamples, onset: float) -> EventReading | None:
     with np.errstate(all="ignore"):
         voltage = pmu.voltage / mean(pmu.voltage[before])
     drift = mean(np.diff(pmu.angle[before]))
-    turned = pmu.angle[at : after + 1] - pmu.angle[at - 1] - drift * np.arange(1, after - at + 2)
+    # The sample before the onset may hold the step's first record.
+    base, first = max(0, at - 2), np.arange(at, min(at + _MOVES, last + 1))
+    turned = pmu.angle[first] - pmu.angle[base] - drift * (first - base)
     turned = turned if pmu.step_s <= _SWING_S else turned * np.nan
-    moves = np.nan_to_num(voltage[at : after + 1] - voltage[at - 1]) + 1j * np.nan_to_num(turned)
+    moves = np.hypot(np.nan_to_num(voltage[first] - voltage[base]), np.nan_to_num(turned))
     # Behind a series capacitor, a fault raises the voltage.
-    during, levels = voltage[at : cleared + 1], voltage[[at - 1, cleared]]
+    during, levels = voltage[at : cleared + 1], voltage[[base, cleared]]
     dip = max(levels.min() - during.min(), during.max() - levels.max()) if cleared > after else np.nan
     return EventReading(
         pmu=pmu.pmu,
         position=pmu.position,
         onset=float(pmu.times[at]),
-        angle_jump_deg=known(math.degrees(turned[-1])),
-        voltage_step=known(voltage[after] - voltage[at - 1]),
+        angle_jump_deg=known(math.degrees(turned[after - at])),
+        voltage_step=known(voltage[after] - voltage[base]),
         voltage_dip=known(dip),
-        shock=float(abs(moves).max()),
+        step_s=pmu.step_s,
+        moves=moves.tolist(),
         sudden=_is_step(pmu.angle[max(0, at - 3) : at + 4 : 2], 2 * drift),
         before_hz=known(mean(pmu.hz[before][:-1])),
+        wander_hz=_wander(pmu.hz[: at - 1], round(1 / pmu.step_s)),
         course_hz=_course(pmu, float(pmu.times[at])),
         lines=[step for line in pmu.lines if (step := _line_step(line, before, after, cleared))],
         in_mw=pmu.in_mw,
@@ -76,6 +81,14 @@ def _is_step(angles: Floats, drift: float) -> bool:
     """Whether the middle one of three turns is the largest. A swing that starts gathers speed."""
     turns = abs(np.diff(angles) - drift)
     return len(turns) == 3 and bool(turns[1] > max(_SUDDEN * turns[0], turns[2]))
+
+
+def _wander(hz: Floats, a_second: int) -> float:
+    """The range of the frequency's means over the seconds before."""
+    a_second = max(1, a_second)
+    ends = range(len(hz), 0, -a_second)[: round(LEAD_IN_S)]
+    means = [it for end in ends if not math.isnan(it := mean(hz[max(0, end - a_second) : end]))]
+    return max(means, default=0.0) - min(means, default=0.0)
 
 
 def _course(pmu: PmuSamples, onset: float) -> list[float]:
