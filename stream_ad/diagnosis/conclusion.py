@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from stream_ad.diagnosis import sentences, source
 from stream_ad.diagnosis.event_type import event_type
+from stream_ad.diagnosis.islands import find_islands
 from stream_ad.diagnosis.origin import origin_places, rank_origins
 from stream_ad.diagnosis.ring_down import fit_ring_down
 from stream_ad.findings import Diagnosis, EventReading, ModeReading, Place, Reading
 from stream_ad.records import EventType
 
 MOST_PLACES = 32  # by rank, and as many again by amplitude: what a table and a map can show
+_MOST_READINGS = 128  # the largest or the clearest, which bounds the work on a huge item
 _SAME_MODE = 1.2  # times a frequency; whatever else shares an item is a harmonic
 _SURE = 5  # the clearest PMUs, whose medians give a mode's frequency and damping
 
@@ -32,12 +34,13 @@ class Conclusion(NamedTuple):
 
 
 def conclude_event(readings: Iterable[Reading]) -> Conclusion | None:
-    events = sorted((it for it in readings if isinstance(it, EventReading)), key=lambda it: it.shock)
-    if not events:
+    by_shock = sorted((it for it in readings if isinstance(it, EventReading)), key=lambda it: it.shock)
+    if not by_shock:
         return None
-    ranked = rank_origins(list({it.pmu: it for it in events}.values()))
-    events = [reading for _, reading in ranked]
-    type, islands = event_type(events)
+    everywhere = list({it.pmu: it for it in by_shock}.values())
+    ranked = rank_origins(everywhere[-_MOST_READINGS:])
+    events, islands = [reading for _, reading in ranked], find_islands(everywhere)
+    type = "islanding" if islands else event_type(events)
     ring_down = None if islands else fit_ring_down([it.ringing for it in events if it.ringing][:MOST_PLACES])
     if ring_down and ring_down.damping <= 0:
         ring_down = None  # it is an oscillation, and gets an episode of its own
@@ -85,7 +88,7 @@ def _tones(readings: Sequence[ModeReading]) -> list[list[ModeReading]]:
             tones.append([])
         tones[-1].append(reading)
     newest = ({it.pmu: it for it in sorted(tone, key=lambda it: it.time)} for tone in tones)
-    return [sorted(it.values(), key=lambda it: (-it.clarity, it.pmu)) for it in newest]
+    return [sorted(it.values(), key=lambda it: (-it.clarity, it.pmu))[:_MOST_READINGS] for it in newest]
 
 
 def _with_swings(ranked: list[Place], modes: Sequence[ModeReading], phases: dict[str, float]) -> list[Place]:

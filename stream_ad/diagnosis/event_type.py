@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +10,6 @@ from stream_ad.records import EventType
 
 _JUDGED_S = 4  # of the frequency's course: a few swings average out, and governors have not yet undone it
 _LEAST_JUDGED_S = 2
-_PARTED_CYCLES = 0.5  # PMUs that slip further apart than this cannot be on one grid
-_PARTED_HZ = 0.02
-_SAME_GRID_HZ = 0.02  # before the onset; PMUs differ by less, even in a swing
 
 # Tuned on the ANDES grids `ieee39`, `wecc` and `kundur`:
 _FAULT_DIP = 0.015
@@ -27,18 +23,11 @@ _WITNESSED_VOLTAGE, _WITNESSED_FLOW = 0.003, 0.03  # of the phasor's move, and o
 _LARGEST_SWITCHING = 0.08  # of the voltage
 
 
-class Typed(NamedTuple):
-    type: EventType | None
-    islands: list[list[EventReading]] = []  # noqa: RUF012
-
-
-def event_type(readings: Sequence[EventReading]) -> Typed:
-    if len(groups := islands(readings)) > 1:
-        return Typed("islanding", groups)
+def event_type(readings: Sequence[EventReading]) -> EventType | None:
     if any((it.voltage_dip or 0) >= max(_FAULT_DIP, _FAULT_SHARE * it.shock) for it in readings):
-        return Typed("fault")
+        return "fault"
     if all(map(_is_angle_alone, readings)):
-        return Typed(None)
+        return None
     jumps = np.array([it.angle_jump_deg for it in readings if it.angle_jump_deg is not None])
     change_hz, largest = frequency_change(readings), abs(jumps).max(initial=0)
     # A loss turns all angles one way. An opened line turns its two sides apart.
@@ -48,18 +37,18 @@ def event_type(readings: Sequence[EventReading]) -> Typed:
     if not opposed and following_hz >= max(_LOSS_HZ, _LOSS_HZ_A_DEG * abs(usual)):
         jumped = abs(usual) >= _LEAST_JUMP_DEG and abs(change_hz) >= _wander_hz(readings)
         if jumped or _is_abrupt(readings, change_hz):
-            return Typed("generation-loss" if change_hz < 0 else "load-loss")
-        return Typed(None)
+            return "generation-loss" if change_hz < 0 else "load-loss"
+        return None
     trip = largest >= _TRIP_JUMP_DEG and _is_trip(readings)
     if opposed and trip:
-        return Typed("line-trip")
+        return "line-trip"
     if math.isnan(change_hz) and any(it.before_hz for it in readings):
-        return Typed(None)  # it is too early to rule out a loss
+        return None  # it is too early to rule out a loss
     if any(line.opened for it in readings for line in it.lines):
-        return Typed("line-trip")
+        return "line-trip"
     if largest >= _TRIP_JUMP_DEG:
-        return Typed("line-trip" if following_hz < _LOSS_HZ / 2 and trip else None)
-    return Typed("switching" if _is_reactive(readings) else None)
+        return "line-trip" if following_hz < _LOSS_HZ / 2 and trip else None
+    return "switching" if _is_reactive(readings) else None
 
 
 def frequency_change(readings: Sequence[EventReading]) -> float:
@@ -112,29 +101,3 @@ def _is_reactive(readings: Sequence[EventReading]) -> bool:
     # A gain error scales both powers, so the reactive step must also be more than that would make it.
     scaled = max((abs(line.before) for line in lines), default=0) * step
     return 0 < step < _LARGEST_SWITCHING and reactive > 2 * max(active, scaled)
-
-
-def islands(readings: Sequence[EventReading]) -> list[list[EventReading]]:
-    """The groups of PMUs that ran together before and have slipped apart since, the largest first."""
-    seen = [it for it in readings if it.before_hz is not None and len(it.course_hz) >= _LEAST_JUDGED_S]
-    if len(seen) < 2:
-        return []
-    before_hz = np.median([it.before_hz or 0 for it in seen])
-    seen = [it for it in seen if abs((it.before_hz or 0) - before_hz) <= _SAME_GRID_HZ]
-    if len(seen) < 2:
-        return []
-    firsts, ends = np.array([(math.ceil(it.onset), math.ceil(it.onset) + len(it.course_hz)) for it in seen]).T
-    first, end = int(np.quantile(firsts, 0.9, method="higher")), int(np.quantile(ends, 0.1, method="lower"))
-    whole = np.flatnonzero((firsts <= first) & (ends >= end))
-    if end - first < _LEAST_JUDGED_S or len(whole) < 2:
-        return []
-    courses = np.array([seen[at].course_hz[first - firsts[at] : end - firsts[at]] for at in whole])
-    courses -= np.array([seen[at].before_hz for at in whole])[:, None]
-    # An island's frequency may swing back through the others', so take the moment of the widest slip.
-    slips = courses.cumsum(axis=1)
-    widest = slips[:, np.argmax(np.ptp(slips, axis=0))]
-    order = np.argsort(widest)
-    lasting = (np.diff(courses[order], axis=0) > _PARTED_HZ).sum(axis=1) >= _LEAST_JUDGED_S
-    parted = (np.diff(widest[order]) > _PARTED_CYCLES) & lasting
-    groups = [[seen[at] for at in group] for group in np.split(whole[order], 1 + np.flatnonzero(parted))]
-    return sorted(groups, key=len, reverse=True)

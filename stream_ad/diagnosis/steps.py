@@ -18,6 +18,7 @@ _FIRST_MOVE = 0.25  # of the largest move: a fault's clearing may move more than
 _MOVES = 3  # samples, since PMUs may place the onset one apart
 _SUDDEN = 3.0  # times the turn just before, which a swing's own acceleration does not reach
 _FAULT_S = 0.3  # protection has cleared nearly every transmission fault by then
+_SLOW_FAULT_S, _SAG = 1.5, 0.1  # back-up protection takes longer; IEEE 1159 calls a tenth a sag
 _SWING_S = 0.25  # slower samples mix the jump of an angle with the machines' answer
 _NO_CURRENT = 0.05  # of the current before; what is left on an open line is noise
 
@@ -38,16 +39,13 @@ def read_event(pmu: PmuSamples, onset: float) -> EventReading | None:
     turned = pmu.angle[first] - pmu.angle[base] - drift * (first - base)
     turned = turned if pmu.step_s <= _SWING_S else turned * np.nan
     moves = np.hypot(np.nan_to_num(voltage[first] - voltage[base]), np.nan_to_num(turned))
-    # Behind a series capacitor, a fault raises the voltage.
-    during, levels = voltage[at : cleared + 1], voltage[[base, cleared]]
-    dip = max(levels.min() - during.min(), during.max() - levels.max()) if cleared > after else np.nan
     return EventReading(
         pmu=pmu.pmu,
         position=pmu.position,
         onset=float(pmu.times[at]),
         angle_jump_deg=known(math.degrees(turned[after - at])),
         voltage_step=known(voltage[after] - voltage[base]),
-        voltage_dip=known(dip),
+        voltage_dip=known(_dip(voltage[base:], cleared - base, pmu.step_s)) if cleared > after else None,
         step_s=pmu.step_s,
         moves=moves.tolist(),
         sudden=_is_step(pmu.angle[max(0, at - 3) : at + 4 : 2], 2 * drift),
@@ -75,6 +73,15 @@ def _onset_sample(pmu: PmuSamples, onset: float) -> int | None:
         if moves.max() > 0:
             return int(near[1 + np.argmax(moves >= _FIRST_MOVE * moves.max())])
     return None
+
+
+def _dip(voltage: Floats, cleared: int, step_s: float) -> float:
+    """`voltage` is a share of the level before, and starts before the onset."""
+    during, levels = voltage[: cleared + 1], voltage[[0, cleared]]
+    # Behind a series capacitor, a fault raises the voltage.
+    quick = max(levels.min() - during.min(), during.max() - levels.max())
+    back_up = min(1.0, voltage[min(round(_SLOW_FAULT_S / step_s), len(voltage) - 1)]) - during.min()
+    return float(back_up if back_up > max(quick, _SAG) else quick)
 
 
 def _is_step(angles: Floats, drift: float) -> bool:

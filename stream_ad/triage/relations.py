@@ -33,13 +33,19 @@ def _overlapping(index: np.ndarray, member: Member) -> Flags:
 
 
 def same_event(index: np.ndarray, member: Member) -> Flags:
-    """The other episodes that began with a member, or that swing at its frequency while it does."""
+    """The other episodes that began with a member, or that swing at its frequency while it does.
+
+    A limit also belongs to an event of its source that had not yet settled.
+    """
     related = np.abs(index["start"] - member.episode.start) <= together_s(member)
     if np.isfinite(member.tone_hz):
         tones_hz = index["frequency_hz"]
         related |= _overlapping(index, member) & (
             in_tune(tones_hz, member.tone_hz) | is_harmonic(tones_hz, member.tone_hz)
         )
+    if member.limit:
+        start, is_event = member.episode.start, (index["limit"] == 0) & np.isnan(index["frequency_hz"])
+        related |= is_event & of_source(index, member) & (index["start"] <= start) & (index["end"] >= start)
     if not member.episode.clocked:
         related &= of_source(index, member)
     return related & ((index["family"] == LOST_DATA) == (member.family == LOST_DATA))  # type: ignore[no-any-return]
@@ -68,6 +74,7 @@ def is_one_event(rows: np.ndarray, member: Member) -> bool:
         )
     )
     swinging, early = np.isfinite(tones_hz), starts <= starts.min() + SPREAD * together_s(member)
+    early |= (limits != 0) & (starts <= starts.min() + AFTERMATH_S)
     forged = places[families == TAMPERING]
     return bool(
         len(np.unique(families == LOST_DATA)) == 1

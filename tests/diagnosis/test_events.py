@@ -38,8 +38,9 @@ def test_an_opened_line_leads_with_both_its_ends():
     assert "the line to b, which carried 300 MW, opened" in found.sentence
 
 
-def test_a_dip_that_clears_is_a_fault():
-    dip = STEP * (AGE < 0.1)
+@pytest.mark.parametrize("seconds", [0.1, 0.8])
+def test_a_dip_that_clears_is_a_fault(seconds):
+    dip = STEP * (seconds > AGE)
     found = conclude_event(readings(pmu("a", -0.05 * dip), pmu("b", -0.4 * dip)))
     assert (found.event, found.location[0]) == ("fault", "b")
 

@@ -2,7 +2,7 @@ import pytest
 
 from stream_ad.diagnosis.modes import read_modes
 from tests.diagnosis.support import ONSET, chain, loss_of_generation
-from tests.triage.support import Queue, dip, swing
+from tests.triage.support import Queue, dip, limit, swing
 
 
 def swings(hz, start=ONSET):
@@ -31,3 +31,8 @@ def test_a_harmonic_belongs_to_its_fundamental():
 
 def test_a_mode_that_is_only_near_a_harmonic_is_another_item():
     assert len(items_of(*swings(0.6), *swings(1.212, ONSET + 0.1))) == 2
+
+
+def test_a_limit_that_an_unsettled_event_reaches_late_is_in_its_item():
+    assert len(items_of(dip("a", ONSET, state="open"), limit("a", ONSET + 12))) == 1
+    assert len(items_of(dip("a", ONSET), limit("a", ONSET + 12))) == 2
