@@ -80,8 +80,10 @@ def _dip(voltage: Floats, cleared: int, step_s: float) -> float:
     during, levels = voltage[: cleared + 1], voltage[[0, cleared]]
     # Behind a series capacitor, a fault raises the voltage.
     quick = max(levels.min() - during.min(), during.max() - levels.max())
-    back_up = min(1.0, voltage[min(round(_SLOW_FAULT_S / step_s), len(voltage) - 1)]) - during.min()
-    return float(back_up if back_up > max(quick, _SAG) else quick)
+    # A swing may take the voltage as low as a slow fault does, but only a breaker brings it back at once.
+    later = voltage[: round(_SLOW_FAULT_S / step_s)]
+    sag = 1 - during.min()
+    return float(sag if (later[2:] - later[:-2]).max(initial=0) > sag / 2 > _SAG / 2 else quick)
 
 
 def _is_step(angles: Floats, drift: float) -> bool:
