@@ -37,7 +37,7 @@ def restored(table: Table, dtype: np.dtype) -> Table:
     if table.dtype == dtype:
         return table.view(dtype)
     fresh = np.zeros(table.shape, dtype)
-    for name in dtype.names or ():
+    for name in (dtype.names or ()) if table.size else ():
         fresh[name] = table[name]
     return fresh
 

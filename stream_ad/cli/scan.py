@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
+import msgspec
 
 from stream_ad.cli.options import check_output, files_argument, json_option, model_option, settings_option
 from stream_ad.detect.settings import DetectorSettings
@@ -19,6 +20,12 @@ from stream_ad.triage.settings import DeskSettings
 @settings_option("desk", DeskSettings)
 @json_option
 @click.option("--scores", type=click.Path(path_type=Path), metavar="OUT.csv", help="Write each row's score.")
+@click.option(
+    "--events",
+    type=click.Path(path_type=Path),
+    metavar="OUT.jsonl",
+    help="Write every event, routine ones too.",
+)
 @click.option("--report", type=click.Path(path_type=Path), metavar="OUT.html", help="Write a page to browse.")
 @settings_option("reading", ReadSettings)
 def scan(
@@ -28,6 +35,7 @@ def scan(
     desk: DeskSettings,
     as_json: bool,
     scores: Path | None,
+    events: Path | None,
     report: Path | None,
     reading: ReadSettings,
 ) -> None:
@@ -39,7 +47,7 @@ def scan(
     from stream_ad.offline.scores import RowsRead, score_trace, write_scores
     from stream_ad.telemetry.files import read_files
 
-    for output in filter(None, (scores, report)):
+    for output in filter(None, (scores, events, report)):
         check_output(output, (*files, *filter(None, [model])))
     bundle, read = load_bundle(model) if model else None, []
 
@@ -52,6 +60,8 @@ def scan(
     findings = scan_frames(frames(), detector, desk, bundle, keep_scores=bool(scores or report))
     if scores:
         write_scores(scores, files, read, findings.scores)
+    if events:
+        events.write_bytes(msgspec.json.Encoder().encode_lines(findings.events))
     if report:
         sources = findings.sources()
         traces = {
@@ -59,5 +69,5 @@ def scan(
             for it in sources
             if it.source in findings.scores
         }
-        write_report(report, findings.items, sources, traces)
+        write_report(report, findings.items, sources, traces, findings.warnings, findings.events)
     print_items(findings.items, as_json)

@@ -40,4 +40,5 @@ class Context:
     bundle: Bundle
     counts: Counter[str]
     gives_scores: bool = False
+    now: float = 0.0  # on the wall clock
     output: Output = field(default_factory=Output)

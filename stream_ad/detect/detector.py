@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 
 from stream_ad.detect.batching import drive
 from stream_ad.detect.context import Context, Output, Scored, Work
-from stream_ad.detect.cut import RollingCut
 from stream_ad.detect.drift import DriftWatch
 from stream_ad.detect.rows import RowSource
 from stream_ad.detect.series.source import SeriesSource
-from stream_ad.detect.settings import DEFAULT_BASELINE, DetectorSettings
+from stream_ad.detect.settings import DetectorSettings
 from stream_ad.detect.source import Countdown
 from stream_ad.detect.stored import SNAPSHOT, Snapshot
 from stream_ad.model.bundle import Bundle, shipped_bundle
@@ -20,6 +19,9 @@ from stream_ad.telemetry.datasets import holds_independent_rows
 __all__ = ["Detector", "Output", "Scored"]
 
 MOST_EARLY_SHELVES = 10_000  # as many as there may be sources
+
+# A name with a record or two leaves the fleet view at once, but is kept for as long as a daily source needs.
+STRAY_SHOWN_S, STRAY_KEPT_S = 60.0, 2 * 86_400.0
 
 Outlet = Callable[[list[Episode]], None]
 AnySource = SeriesSource | RowSource
@@ -47,10 +49,11 @@ class Detector:
         """
         touched: dict[str, AnySource] = {}
         context, taken = self._context, 0
+        context.now = now
         for frame in frames:
             source = self._sources.get(frame.source) or self._admit(frame, baseline)
             if source is not None and (records := len(frame.times)):
-                source.receive(frame, now, context)
+                source.receive(frame, context)
                 touched[frame.source] = source
                 taken += records
         self.counts["records"] += taken
@@ -61,8 +64,10 @@ class Detector:
 
     def idle(self, now: float) -> Output:
         """The silence timer. Call it only while no input is waiting, or lag would pass for silence."""
+        self._context.now = now
         for source in self._sources.values():
             source.heard = now if source.heard is None else source.heard
+        self.forget([name for name, source in self._sources.items() if self._is_stray(source, STRAY_KEPT_S)])
         self._drive([it.time_out(self._context) for it in self._sources.values() if it.has_timed_out(now)])
         return self._take_output()
 
@@ -112,11 +117,14 @@ class Detector:
                 self._early_shelves[name] = stored.shelve
             if stored.source:
                 stored.source.heard = None
+                stored.source.take_settings(self._context)
                 self._sources[name] = stored.source
 
     def status(self) -> list[SourceStatus]:
         statuses = []
         for name, source in self._sources.items():
+            if self._is_stray(source, STRAY_SHOWN_S):
+                continue
             if name not in self._drift and source.spans >= DriftWatch.LEAST_SPANS:
                 self._drift[name] = DriftWatch()
             if watch := self._drift.get(name):
@@ -132,25 +140,27 @@ class Detector:
         """The sources whose baseline held what looks like an event, and how many seconds into it."""
         return {name: it.disturbed_s for name, it in self._sources.items() if it.disturbed_s is not None}
 
+    def _is_stray(self, source: AnySource, after_s: float) -> bool:
+        return source.heard is not None and self._context.now - source.heard > after_s and source.is_stray()
+
     def _admit(self, frame: Frame, span: Span | None) -> AnySource | None:
         settings, bundle, name = self._context.settings, self._context.bundle, frame.source
         if len(self._sources) >= settings.max_sources:
             reason = f"more than {settings.max_sources:,} sources: raise --max-sources"
             self._context.output.refused[name] = reason
             return None
-        baseline = Countdown.of(span or settings.baseline or DEFAULT_BASELINE)
+        baseline = Countdown.of(span or settings.baseline_span)
         model, learnt = bundle.row_model(frame.layout), bundle.learnt_source(name, frame.layout)
         source: AnySource
         if learnt:
             source = SeriesSource.from_learnt(name, learnt, self._context)
         elif model or (holds_independent_rows(frame) and not bundle.fits(frame.layout)):
             layout = model.layout if model else frame.layout
-            source = RowSource(
-                name=name, baseline=baseline, shelved=Countdown(), cut=RollingCut.create(), layout=layout
-            )
+            source = RowSource(name=name, baseline=baseline, layout=layout)
         else:
             source = SeriesSource.create(name, baseline)
         source.shelved = Countdown.of(self._early_shelves.pop(name, Span()))
+        source.take_settings(self._context)
         self._sources[name] = source
         return source
 

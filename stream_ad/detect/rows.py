@@ -9,17 +9,33 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stream_ad.detect.context import Context, Scored, Work
+from stream_ad.detect.cut import RollingCut
 from stream_ad.detect.leading import TRACED_CHANNELS, printable, rank
 from stream_ad.detect.source import Countdown, Facts, Source
+from stream_ad.features.limits import WORSE
 from stream_ad.frames import joined
 from stream_ad.model.rows import RowModel, RowModelState
 from stream_ad.model.settings import TrainSettings
-from stream_ad.records import Accept, Episode, Frame, Layout, Priority, Shelve, State, Trace, episode_id
+from stream_ad.records import (
+    Accept,
+    Episode,
+    Flags,
+    Floats,
+    Frame,
+    Layout,
+    Priority,
+    Shelve,
+    State,
+    Trace,
+    episode_id,
+)
 
 SPAN = 16  # rows; the best candidate among them goes to the desk
 HEARTBEAT = 64 * SPAN  # rows between the revisions of an open alert
 LEAST_BASELINE = 20  # rows; fewer train no network
 MOST_BASELINE = 100_000  # bounds a snapshot, and the pause for training
+MOST_ACCEPTED = 16  # items
+ALIKE_SHARE = 0.35  # of an accepted row's length, within which another is like it; as the desk has it
 TAIL_S = 10.0  # rows have no rhythm to fall silent from, but their last span must not wait for ever
 
 
@@ -39,6 +55,11 @@ class Alarm(Struct):
     end: float  # the time and the number of the last
     last: int
     rows: int = 1
+    reopened: int = 0
+
+    @property
+    def id(self) -> str:
+        return episode_id(self.first.row.source, float(self.first.row.times[0]), f"row {self.first.number}")
 
     @classmethod
     def of(cls, scored_row: ScoredRow) -> "Alarm":
@@ -58,14 +79,16 @@ class RowSource(Source, tag="rows", kw_only=True, dict=True):
     time: float | None = None
     best: ScoredRow | None = None  # of the present span
     alarm: Alarm | None = None
+    accepted: dict[str, Alarm] = field(default_factory=dict)  # by item
+    shelved_alarm: Alarm | None = None
 
-    def model(self, context: Context) -> RowModel | None:
+    def row_model(self, context: Context) -> RowModel | None:
         if self.own_model and "opened" not in self.__dict__:
             self.__dict__["opened"] = RowModel.from_state(self.own_model)
         return context.bundle.row_model(self.layout) or self.__dict__.get("opened")
 
     def is_learning(self, context: Context) -> bool:
-        return self.model(context) is None
+        return self.row_model(context) is None
 
     def facts(self) -> Facts:
         return Facts(channels=sum(map(len, self.layout)), time=self.time, alerting=self.alarm is not None)
@@ -78,10 +101,47 @@ class RowSource(Source, tag="rows", kw_only=True, dict=True):
         return self.work(context, final=True)
 
     def accept(self, act: Accept, context: Context) -> None:
-        """Rows have no level to accept."""
+        """Rows like the alarm's worst are normal from now on."""
+        if act.undo and (alarm := self.accepted.pop(act.id, None)) and not self.alarm:
+            self._reopen(alarm, context)
+        elif not act.undo and self.alarm and self.alarm.id in act.episodes:
+            self.accepted = dict([*self.accepted.items(), (act.id, self._close(context))][-MOST_ACCEPTED:])
 
     def shelve(self, act: Shelve, context: Context) -> None:
-        self.shelved = Countdown.of(act)
+        was_shelved, self.shelved = bool(self.shelved), Countdown.of(act)
+        if self.shelved and not was_shelved:
+            self.shelved_alarm = self.alarm and self._close(context)
+        elif was_shelved and not self.shelved and self.shelved_alarm:
+            self._reopen(self.shelved_alarm, context)
+
+    def take_settings(self, context: Context) -> None:
+        if self.model_changed(context):
+            self.cut = RollingCut.create()
+        Source.take_settings(self, context)
+
+    def _close(self, context: Context) -> Alarm:
+        assert self.alarm
+        alarm, self.alarm = self.alarm, None
+        self._send([_Draft("alert", "closed", alarm)], context)
+        return alarm
+
+    def _reopen(self, alarm: Alarm, context: Context) -> None:
+        self.alarm = replace(alarm, last=self.records - 1, reopened=alarm.reopened + 1)
+        self._send([_Draft("alert", "open", self.alarm)], context)
+
+    def _send(self, drafts: list[_Draft], context: Context) -> None:
+        if drafts and (model := self.row_model(context)):
+            context.output.episodes += _episodes(drafts, model, context)
+
+    def _is_accepted(self, frame: Frame, scores: Floats, model: RowModel) -> Flags:
+        accepted, above = np.zeros(len(frame), bool), np.flatnonzero(scores > 1)
+        if self.accepted and len(above):
+            vectors = model.vectors(frame.take(above))
+            for alarm in self.accepted.values():
+                known = model.vectors(joined([alarm.peak.row], model.layout))
+                alike = np.linalg.norm(vectors - known, axis=1) <= ALIKE_SHARE * np.linalg.norm(known)
+                accepted[above] |= alike & (scores[above] <= WORSE * alarm.peak.score)
+        return accepted
 
     def work(self, context: Context, final: bool = False) -> Work:
         yield from ()  # rows have a model of their own, and share no batch
@@ -89,14 +149,13 @@ class RowSource(Source, tag="rows", kw_only=True, dict=True):
         if self.inbox:
             frame, self.inbox, self.waiting = joined(self.inbox, self.layout), [], 0
             frame = self._past_baseline(self._past(self.shelved, frame), context)
-            if len(frame) and (model := self.model(context)):
+            if len(frame) and (model := self.row_model(context)):
                 drafts = self._judge(joined([frame], model.layout), model, context)
         if final and self.best:
             drafts.append(_Draft("review", "closed", Alarm.of(self.best)))
         if final and self.alarm:
             drafts.append(_Draft("alert", "open", self.alarm))
-        if drafts and (model := self.model(context)):
-            context.output.episodes += _episodes(drafts, model, context)
+        self._send(drafts, context)
 
     def _past(self, span: Countdown, frame: Frame) -> Frame:
         """The rows of `frame` that come after what is left of `span`."""
@@ -113,7 +172,7 @@ class RowSource(Source, tag="rows", kw_only=True, dict=True):
         return frame.take(slice(within, None))
 
     def _past_baseline(self, frame: Frame, context: Context) -> Frame:
-        if self.model(context):
+        if self.row_model(context):
             return frame
         learnt = sum(map(len, self.learning))
         self.baseline.rows = max(self.baseline.rows, LEAST_BASELINE - learnt)
@@ -128,7 +187,7 @@ class RowSource(Source, tag="rows", kw_only=True, dict=True):
     def _judge(self, frame: Frame, model: RowModel, context: Context) -> list[_Draft]:
         scores = np.asarray(model.score(frame), np.float64) / model.limit
         cuts = self.cut.cuts(scores, context.settings.candidate_share, split_ties=True)
-        alerts, candidates = scores > 1, scores > cuts
+        alerts, candidates = (scores > 1) & ~self._is_accepted(frame, scores, model), scores > cuts
         context.counts["windows"] += len(frame)
         context.counts["candidates"] += int(candidates.sum())
         first_number, drafts = self.records - len(frame), []
@@ -200,8 +259,8 @@ def _episodes(drafts: list[_Draft], model: RowModel, context: Context) -> list[E
         records = "a record" if alarm.rows == 1 else f"{alarm.rows:,} records"
         episodes.append(
             Episode(
-                id=episode_id(rows.source, start, f"row {alarm.first.number}"),
-                revision=alarm.rows - (state == "open") if priority == "alert" else 0,
+                id=alarm.id,
+                revision=alarm.rows + 2 * alarm.reopened - (state == "open") if priority == "alert" else 0,
                 source=rows.source,
                 priority=priority,
                 kind="unexplained",

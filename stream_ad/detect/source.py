@@ -4,7 +4,7 @@ import math
 from typing import Literal, Self
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from stream_ad.detect.context import Context, Work
 from stream_ad.detect.cut import RollingCut
@@ -51,13 +51,17 @@ class Facts(Struct, kw_only=True):
     step_s: float | None = None
     completeness: float = 1.0
     silent: bool = False
+    trouble: list[str] = []
 
 
 class Source(Struct, kw_only=True):
     name: str
     baseline: Countdown
-    shelved: Countdown
-    cut: RollingCut
+    shelved: Countdown = field(default_factory=Countdown)
+    cut: RollingCut = field(default_factory=RollingCut.create)
+    # The settings that it has worked under:
+    model: str = ""
+    baseline_setting: Span | None = None
     inbox: list[Frame] = []  # not yet looked at
     waiting: int = 0  # records in the inbox
     records: int = 0  # in all
@@ -69,11 +73,25 @@ class Source(Struct, kw_only=True):
     spans: int = 0
     disturbed_s: float | None = None  # how far into the baseline something like an event lay
 
-    def receive(self, frame: Frame, now: float, context: Context) -> None:
+    def model_changed(self, context: Context) -> bool:
+        return self.model not in ("", context.bundle.version)
+
+    def take_settings(self, context: Context) -> None:
+        """Apply the present settings, to a new source or to one that was stored under others."""
+        old, new = self.baseline_setting, context.settings.baseline_span
+        if old and old != new and self.baseline:
+            seconds, rows = (
+                self.baseline.seconds + new.seconds - old.seconds,
+                self.baseline.rows + new.rows - old.rows,
+            )
+            self.baseline = Countdown(max(seconds, 0.0), max(rows, 1))
+        self.model, self.baseline_setting = context.bundle.version, new
+
+    def receive(self, frame: Frame, context: Context) -> None:
         self.inbox.append(frame)
         self.waiting += len(frame.times)
         self.records += len(frame.times)
-        self.heard = now
+        self.heard = context.now
 
     def is_due(self) -> bool:
         """Whether the inbox holds enough to work on."""
@@ -82,6 +100,10 @@ class Source(Struct, kw_only=True):
     def work(self, context: Context, final: bool = False) -> Work:
         """Take in the inbox. If `final`, no more will come, and the tail is scored too."""
         raise NotImplementedError
+
+    def is_stray(self) -> bool:
+        """Whether it has sent too little to have a rhythm, as a mistyped name does."""
+        return False
 
     def has_timed_out(self, now: float) -> bool:
         """Whether nothing has come for so long that `time_out` is due."""
@@ -112,7 +134,9 @@ class Source(Struct, kw_only=True):
         if facts.silent:
             state, detail = "silent", "no records are arriving"
         elif self.shelved:
-            state, detail = "shelved", self.shelved.in_words(facts.step_s)
+            waited_s = 0.0 if self.heard is None else max(0.0, context.now - self.heard)
+            left = Countdown(max(0.0, self.shelved.seconds - waited_s), self.shelved.rows)
+            state, detail = "shelved", left.in_words(facts.step_s)
         elif learning:
             state, detail = "learning", detail or self.baseline.in_words(facts.step_s)
         return SourceStatus(
@@ -128,6 +152,7 @@ class Source(Struct, kw_only=True):
             limit=None if learning else self.limit,
             alerting=facts.alerting,
             drifting=drifting,
+            trouble=facts.trouble,
             model=context.bundle.version,
         )
 

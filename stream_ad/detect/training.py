@@ -39,7 +39,7 @@ def _learn_sources(
     context = Context(settings, bundle, Counter())
     sources = {frame.source: SeriesSource.create(frame.source, Countdown(rows=2**62)) for frame in frames}
     for frame in frames:
-        sources[frame.source].receive(frame, 0.0, context)
+        sources[frame.source].receive(frame, context)
         drive([sources[frame.source].work(context)], bundle.score)
     drive([source.work(context, final=True) for source in sources.values()], bundle.score)
     _check(context.output.refused)

@@ -4,6 +4,8 @@ import numpy as np
 from msgspec import Struct
 
 from stream_ad.features.extractor import Extractor
+from stream_ad.features.history import SAMPLE
+from stream_ad.records import Flags
 
 # Each part of the baseline, and the running value that replaces it.
 _REPLACED_BY = {
@@ -37,3 +39,18 @@ def accept_levels(extractor: Extractor, channels: list[int]) -> FormerBaseline:
     spectra["usual_power"][channels] = np.maximum(former.usual_power, spectra["power"][channels])
     spectra["tone_z"][channels] = 0
     return former
+
+
+def settle_levels(extractor: Extractor, channels: list[int]) -> None:
+    """An event is over, and where it left these channels is their baseline."""
+    baselines, newest = extractor.baselines, extractor.history.levels[extractor.history.end - 1, SAMPLE:]
+    levels = newest[:, channels].mean(axis=0) - baselines["reference_offset"][channels]
+    known = np.isfinite(levels) & np.isfinite(baselines["fast_mean"][channels])
+    for part in ("fast_mean", "smooth_mean", "recent_level", "long_level"):
+        baselines[part][np.array(channels)[known]] = levels[known]
+
+
+def settle_peers(extractor: Extractor, channels: Flags) -> None:
+    """The grid has moved these channels against their peers."""
+    baselines = extractor.baselines
+    baselines["usual_peer_offset"][channels] = baselines["peer_offset"][channels]

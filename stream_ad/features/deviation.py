@@ -17,7 +17,7 @@ from stream_ad.features.baseline import (
 )
 from stream_ad.features.kinds import ANGLE, FEATURE_COUNT, FREQUENCY, LEVEL, PEER, ROUGH, SHIFT, STEP, VOLTAGE
 from stream_ad.features.signals import wrap
-from stream_ad.features.windows import MEAN, ROUGHNESS, SHARE
+from stream_ad.features.summary import MEAN, ROUGHNESS, SHARE
 from stream_ad.records import Floats
 
 # Tuned on the injected faults and on SKAB. While an alert holds a channel, its running means stay this many

@@ -5,27 +5,32 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stream_ad.compiled import restored
 from stream_ad.features.baseline import CHANNEL_BASELINE, RECENT_WINDOWS, blank_baselines
 from stream_ad.features.deviation import Workspace
-from stream_ad.features.fitting import LEAST_WINDOWS, fit_baselines
+from stream_ad.features.fitting import fit_baselines
+from stream_ad.features.grid_state import GridState
 from stream_ad.features.history import WindowHistory
 from stream_ad.features.hold import CHANNEL_HOLD
-from stream_ad.features.kinds import FEATURE_COUNT, GROUPS, OPEN_Z
+from stream_ad.features.kinds import FEATURE_COUNT, GROUPS, OPEN_Z, OTHER
 from stream_ad.features.loop import SOURCE_STATE, State, advance
+from stream_ad.features.normal_windows import NormalWindows
 from stream_ad.features.ordering import WINDOW_S, Run
 from stream_ad.features.outage import CHANNEL_OUTAGE, outage_windows
-from stream_ad.features.quality import RESCALED
-from stream_ad.features.spectrum import CHANNEL_SPECTRUM, TRANSFORM
-from stream_ad.features.windows import FLAG, MEAN, SHARE, Shape, Windower, Windows
-from stream_ad.features.wiring import is_measured, wire_readings, wire_signals
-from stream_ad.records import Ints, Singles
+from stream_ad.features.scoring import Statistics
+from stream_ad.features.spectrum import CHANNEL_SPECTRUM, LENGTH, TRANSFORM
+from stream_ad.features.summary import Windows
+from stream_ad.features.windows import Cut, Shape, Windower
+from stream_ad.features.wiring import is_measured, wire_readings, wire_screens, wire_signals
+from stream_ad.records import Flags, Floats, Ints, Singles
 from stream_ad.telemetry.channel import Channel
 
+NEVER = 1 << 62  # as a window's number
 _SLOWEST_SPECTRA_S = 0.5  # between samples; the history holds too few slower ones for a spectrum
+_Z_STRICTNESS = 0.25  # the power of the strictness that scales a z: noise is near, so it has less room
 
 _workspace = lru_cache(maxsize=64)(Workspace.create)
 
@@ -35,11 +40,16 @@ def _open_z(window_s: float) -> float:
     return OPEN_Z - min(1.0, max(0.0, math.log10(window_s / WINDOW_S) / 3))
 
 
-class Extractor(Struct):
+def z_factor(strictness: float) -> float:
+    return float(strictness**_Z_STRICTNESS)
+
+
+class Extractor(Struct, kw_only=True):
     channels: list[Channel]  # the measured ones
     windower: Windower
     history: WindowHistory
-    source: np.ndarray  # the parts of `loop.State`
+    grid: GridState
+    source: np.ndarray  # with the next seven, the rest of `loop.State`
     baselines: np.ndarray
     spectra: np.ndarray
     holds: np.ndarray
@@ -48,7 +58,7 @@ class Extractor(Struct):
     z: np.ndarray
     peak_z: np.ndarray
     fitted: bool = False
-    unfitted: list[np.ndarray] = []  # window summaries, until the baselines are fitted
+    normal: NormalWindows = field(default_factory=NormalWindows)  # until the baselines are fitted
 
     def __post_init__(self) -> None:
         self.source, self.baselines = (
@@ -62,16 +72,29 @@ class Extractor(Struct):
         self.outages = restored(self.outages, CHANNEL_OUTAGE)
 
     @classmethod
-    def create(cls, channels: Sequence[Channel], shape: Shape) -> "Extractor":
+    def create(
+        cls, channels: Sequence[Channel], shape: Shape, levels: Floats | None = None, strictness: float = 1.0
+    ) -> "Extractor":
+        """`levels` are the first ones of the measured channels."""
         measured = list(filter(is_measured, channels))
-        signals, count = wire_signals(measured), len(measured)
+        readings, signals, count = (
+            wire_readings(channels, shape.step_s),
+            wire_signals(measured),
+            len(measured),
+        )
+        screens = wire_screens(measured, np.full(count, np.nan) if levels is None else levels, shape.step_s)
         source = np.zeros(1, SOURCE_STATE)
-        source["has_spectra"] = shape.sample_s <= _SLOWEST_SPECTRA_S
-        source["open_z"], source["outage_windows"] = _open_z(shape.window_s), outage_windows(shape.window_s)
-        return cls(
+        source["has_spectra"], source["window_s"] = shape.sample_s <= _SLOWEST_SPECTRA_S, shape.window_s
+        source["outage_windows"], source["learning"], source["stop_at"] = (
+            outage_windows(shape.window_s),
+            True,
+            NEVER,
+        )
+        extractor = cls(
             channels=measured,
-            windower=Windower.create(shape, wire_readings(channels, shape.step_s), signals),
+            windower=Windower.create(shape, readings, signals, screens),
             history=WindowHistory.create(shape.samples, count),
+            grid=GridState.create(measured, signals["form"], readings["pmu"], shape),
             source=source,
             baselines=blank_baselines(measured, signals["form"].tolist()),
             spectra=np.zeros(count, CHANNEL_SPECTRUM),
@@ -81,6 +104,17 @@ class Extractor(Struct):
             z=np.zeros((count, FEATURE_COUNT)),
             peak_z=np.zeros((count, FEATURE_COUNT)),
         )
+        extractor.set_strictness(strictness)
+        return extractor
+
+    def redescribe(self, channels: Sequence[Channel]) -> None:
+        """Take new limits, units or pairings for the same roles. The baselines stay."""
+        self.channels = list(filter(is_measured, channels))
+        known = self.baselines["in_baseline"] > 0
+        levels = np.where(known, self.baselines["long_level"], np.nan)
+        self.windower.screens = wire_screens(self.channels, levels, self.shape.step_s)
+        self.grid = GridState.create(self.channels, self.forms, self.pmus, self.shape)
+        self.grid.set_first_levels(levels, self.baselines["usual_roughness"])
 
     @property
     def shape(self) -> Shape:
@@ -107,8 +141,17 @@ class Extractor(Struct):
         return self.windower.signals["form"]
 
     @property
+    def unknown(self) -> Flags:
+        """Which channels are of unknown role."""
+        return self.baselines["group"] == OTHER  # type: ignore[no-any-return]
+
+    @property
     def has_spectra(self) -> bool:
         return bool(self.source["has_spectra"].item())
+
+    @property
+    def spectrum_windows(self) -> int:
+        return -(-LENGTH // self.shape.samples)
 
     @property
     def open_z(self) -> float:
@@ -116,12 +159,20 @@ class Extractor(Struct):
 
     @property
     def new_onset(self) -> bool:
-        """Whether the newest window began a new event."""
+        """Whether the newest window began a new change in the channels of unknown role."""
         return bool(self.source["new_onset"].item())
 
     @property
     def completeness(self) -> float:
         return float(self.source["completeness"].item())
+
+    def as_in_input(self, channel: int, level: float) -> float:
+        """With any change of scale that was undone."""
+        return float(level / self.grid.trends["scale"][channel])
+
+    def strong_amplitudes(self) -> Floats:
+        """From which each channel's oscillation is strong, in its signal's unit."""
+        return self.grid.strong_amplitudes() * float(self.source["strictness"].item())
 
     def channels_out(self) -> list[int]:
         """Those in an outage."""
@@ -130,68 +181,75 @@ class Extractor(Struct):
         ).tolist()
         return out
 
-    def forget_outages(self) -> None:
-        self.outages["windows"] = 0
+    def set_strictness(self, strictness: float) -> None:
+        """It multiplies the sizes that alert."""
+        self.source["strictness"] = strictness
+        self.source["open_z"] = _open_z(self.shape.window_s) * z_factor(strictness)
 
-    def take_peaks(self) -> np.ndarray:
+    def forget_conditions(self) -> None:
+        """What still holds will be found anew."""
+        self.outages["windows"] = 0
+        self.grid.forget_conditions()
+
+    def take_peaks(self) -> Floats:
         """The highest z of each feature since the last call."""
         peaks = self.peak_z.copy()
         self.peak_z[:] = 0
         return peaks
 
     def note_onset(self) -> None:
-        """An alert has begun, so the next windows' steps are part of it."""
+        """An alert has begun on channels of unknown role, so the next windows' steps are part of it."""
         self.source["last_onset"] = self.window
 
-    def set_alerting(self, alerting: bool, inspect_at: int | None = None) -> None:
-        """While an alert is open nothing is learnt, and the loop stops at window `inspect_at`."""
-        self.source["alerting"] = alerting
-        if inspect_at is not None:
-            self.source["inspect_at"] = inspect_at
+    def steer(self, learning: bool, deviating: bool, swings_from: int, stop_at: int) -> None:
+        """Tell the loop what the open episodes need of it. `loop.SOURCE_STATE` explains each."""
+        source = self.source[0]
+        if not (learning or self.fitted):  # a young spectrum would be all event
+            source["learn_spectra_from"] = NEVER
+        elif source["learn_spectra_from"] == NEVER:
+            source["learn_spectra_from"] = self.window + self.spectrum_windows
+        source["learning"], source["deviating"] = learning, deviating
+        source["swings_from"], source["stop_at"] = swings_from, stop_at
 
-    def cut_windows(self, run: Run) -> tuple[Windows, int]:
-        """The windows that `run` completes, and how many of its values were unusable."""
+    def cut_windows(self, run: Run) -> Cut:
         return self.windower.push(run)
 
     def close_window(self) -> Windows:
         return self.windower.close()
 
-    def advance(self, windows: Windows) -> tuple[int, bool]:
-        """Take windows up to the first that needs a look. Returns how many, and whether one did."""
+    def advance(self, windows: Windows) -> tuple[int, int]:
+        """Take windows up to the first that needs a look. Returns how many, and the loop's reasons."""
+        grid = self.grid
+        statistics = Statistics(
+            self.baselines, self.spectra, self.holds, self.regression, self.z, self.peak_z
+        )
         state = State(
             self.source,
-            self.baselines,
-            self.spectra,
-            self.holds,
+            statistics,
+            grid.event_state(),
+            grid.swings,
+            grid.limits,
             self.outages,
-            self.regression,
-            self.z,
-            self.peak_z,
         )
         history = self.history.with_room(len(windows.times))
-        taken, stopped = advance(state, windows, history, _workspace(len(self.z)), TRANSFORM)
+        taken, reasons = advance(state, windows, history, _workspace(len(self.z)), TRANSFORM)
         self.history.end += taken
-        return taken, stopped
+        if not self.fitted:
+            self.normal.add(windows.summaries[:taken])
+        return taken, reasons
 
-    def remember(self, windows: Windows) -> None:
-        """Keep windows for the fit."""
-        self.unfitted.append(windows.summaries[:, : SHARE + 1].astype(np.float32))
-        for window, channel in np.argwhere(windows.summaries[:, FLAG] == RESCALED):
-            for earlier in [*self.unfitted[:-1], self.unfitted[-1][: window + 1]]:
-                earlier[:, :, channel] = np.nan
-
-    def skip(self, seconds: float, learning: bool) -> None:
-        """Time has passed without records."""
+    def skip(self, seconds: float, expected: bool) -> None:
+        """Time has passed without records. If that was `expected`, no change meanwhile is an event."""
         windows = seconds / self.shape.window_s
         fading = math.exp(-windows / RECENT_WINDOWS)
         self.spectra["unbroken_windows"] = 0
-        self.source["completeness"] *= fading if learning else 1
+        self.source["completeness"] *= 1 if expected else fading
+        self.grid.skip(math.inf if expected else windows)
         if self.fitted:
             self.baselines["missed_windows"] += windows
             self.spectra["tone_z"] *= fading
-        elif learning:
-            hole = (round(min(windows, RECENT_WINDOWS)), SHARE + 1, len(self.channels))
-            self.unfitted.append(np.full(hole, np.nan, np.float32))
+        elif not expected:
+            self.normal.add_hole(round(min(windows, RECENT_WINDOWS)), len(self.channels))
 
     def change_rate(self, shape: Shape) -> bool:
         """Go on at a new rate if its windows last as long, so that the baselines still hold."""
@@ -199,20 +257,22 @@ class Extractor(Struct):
             return False
         # Noise depends on the rate. Start wide, and let learning narrow it again.
         factor = max(shape.step_s / self.shape.step_s, self.shape.step_s / shape.step_s)
-        for field in ("variance", "usual_roughness"):
-            self.baselines[field] *= factor
+        for name in ("variance", "usual_roughness"):
+            self.baselines[name] *= factor
         self.baselines["scale"] *= math.sqrt(factor)
         self.spectra["usual_power"] *= factor
         self.windower.restart(shape)
         return True
 
+    def forget_normal(self, windows: int) -> None:
+        """The last `windows` of the baseline held an oscillation, and so may all of its spectra."""
+        self.normal.leave_out(windows, slice(None))
+        self.spectra["learnt_spectra"] = self.spectra["usual_power"] = 0
+
     def fit(self) -> Singles | None:
         """End the baseline and return its vectors (windows, size), unless it holds too little to fit."""
-        if not self.unfitted:
-            return None
-        summaries = np.concatenate(self.unfitted, dtype=np.float64)
-        if np.isfinite(summaries[:, MEAN]).any(axis=1).sum() < LEAST_WINDOWS:
-            self.unfitted = [part for part in self.unfitted if np.isfinite(part).any()]
+        summaries = self.normal.summaries()
+        if summaries is None:
             return None
         self.regression, z = fit_baselines(self.baselines, self.pmus, summaries, fast=self.shape.records > 1)
         self.set_fitted()
@@ -221,7 +281,7 @@ class Extractor(Struct):
 
     def set_fitted(self) -> None:
         self.source["fitted"] = self.fitted = True
-        self.unfitted = []
+        self.normal = NormalWindows()
 
     def trimmed(self) -> "Extractor":
         """A view without the history's spare room, to be stored."""

@@ -21,7 +21,7 @@ from stream_ad.features.kinds import (
     TONE,
     VOLTAGE,
 )
-from stream_ad.features.windows import MEAN, ROUGHNESS
+from stream_ad.features.summary import MEAN, ROUGHNESS
 from stream_ad.records import Floats, Ints
 
 LEAST_WINDOWS = 8
@@ -49,21 +49,21 @@ class Fit(NamedTuple):
     z: Floats  # (windows, channels, features) of the baseline itself
 
 
-def _quantile(values: Floats, share: float) -> Floats:
+def quantile(values: Floats, share: float) -> Floats:
     """Down the first axis, past NaN. np.nanquantile loops in Python over the other axes."""
     rank = np.round(share * np.maximum(np.isfinite(values).sum(axis=0) - 1, 0)).astype(int)
     return np.take_along_axis(np.sort(values, axis=0), rank[None], axis=0).reshape(values.shape[1:])
 
 
 def _robust_sigma(deviations: Floats) -> Floats:
-    return _MAD_TO_SIGMA * _quantile(np.abs(deviations), 0.5)
+    return _MAD_TO_SIGMA * quantile(np.abs(deviations), 0.5)
 
 
 def _spread(values: Floats) -> Floats:
     """Root mean square down the first axis. An event in the baseline counts as no more than an outlier."""
     sizes = np.abs(values)
-    clipped = np.minimum(sizes, _MOST_TAILS * _quantile(sizes, _TAIL_SHARE))
-    rare = _quantile(sizes, _RARE_SHARE) / _RARE_Z
+    clipped = np.minimum(sizes, _MOST_TAILS * quantile(sizes, _TAIL_SHARE))
+    rare = quantile(sizes, _RARE_SHARE) / _RARE_Z
     return np.nan_to_num(np.maximum(np.sqrt(np.nanmean(clipped**2, axis=0)), rare))
 
 
@@ -83,7 +83,7 @@ def _wander(means: Floats) -> Floats:
 
 def _set_levels(baselines: Table, summaries: Floats, fast: bool) -> None:
     means, roughness = summaries[:, MEAN], summaries[:, ROUGHNESS]
-    median, early = _quantile(means, 0.5), _quantile(means[:LEAST_WINDOWS], 0.5)
+    median, early = quantile(means, 0.5), quantile(means[:LEAST_WINDOWS], 0.5)
     early = np.where(np.isnan(early), median, early)
     # Grid quantities wander, however still a baseline finds them, and only those are sampled fast.
     baselines["wander"] = np.where((baselines["group"] == OTHER) & (not fast), _wander(means), 1.0)
@@ -92,7 +92,7 @@ def _set_levels(baselines: Table, summaries: Floats, fast: bool) -> None:
     for field in ("fast_mean", "smooth_mean", "recent_level"):
         baselines[field] = np.where(wanders, early, baselines["long_level"])
     baselines["roughness"] = baselines["usual_roughness"] = np.nan_to_num(
-        np.nanmean(np.minimum(roughness, 2 * _quantile(roughness, _TAIL_SHARE)), axis=0)
+        np.nanmean(np.minimum(roughness, 2 * quantile(roughness, _TAIL_SHARE)), axis=0)
     )
     baselines["learnt_windows"] = np.minimum(np.isfinite(means).sum(axis=0), VARIANCE_WINDOWS)
     baselines["in_baseline"] = np.isfinite(median)

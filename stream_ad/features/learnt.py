@@ -43,7 +43,7 @@ def learnt_values(extractor: Extractor) -> dict[str, np.ndarray]:
 
 
 def learnt_extractor(learnt: LearntSource, shape: Shape) -> Extractor:
-    extractor = Extractor.create(learnt.channels, shape)
+    extractor = Extractor.create(learnt.channels, shape, learnt.values["long_level"])
     for table, names in _tables(extractor):
         for name in names:
             table[name] = learnt.values[name]

@@ -4,7 +4,7 @@ import math
 
 from stream_ad.compiled import Row, compiled, table_type
 from stream_ad.features.quality import FINE, RESCALED, STUCK
-from stream_ad.features.windows import END, START
+from stream_ad.features.summary import END, START
 from stream_ad.records import Floats
 
 OUTAGE_S = 10.0  # the public recordings all have shorter dropouts, which nobody would act on

@@ -10,12 +10,13 @@ from stream_ad.records import Floats
 from stream_ad.telemetry.roles import RADIAN_REACH
 
 # A value's quality flag. Below MISSING it is still scored. A whole PMU is FROZEN, one channel STUCK.
-FINE, FLAGGED, MISSING, REJECTED, FROZEN, STUCK, RESCALED = range(7)
+FINE, FLAGGED, UNSYNCHRONISED, MISSING, IMPOSSIBLE, REJECTED, FROZEN, STUCK, RESCALED = range(9)
 # How a value is read from a record.
 PLAIN, FREQUENCY, MODULUS, ARGUMENT = range(4)
 
 _LARGEST_VALUE = 1e18  # above this a number is a fill value, and its square leaves single precision
-_STAT_IN_DOUBT, _STAT_UNUSABLE, _STAT_LARGEST = 0x2000, 0x8000, 0xFFFF  # IEEE C37.118.2, table 7
+# Bits of IEEE C37.118.2's STAT: unusable values, an error of the PMU, and a lost clock or stamps by arrival.
+_STAT_UNUSABLE, _STAT_ERROR, _STAT_NO_CLOCK, _STAT_LARGEST = 0x8000, 0x4000, 0x3000, 0xFFFF
 _LONGEST_COUNT = 1 << 26
 # Tuned on the coarsely rounded public recordings:
 _LIVELY_MOVES = 30  # a channel can freeze only after it has been seen to move
@@ -45,9 +46,11 @@ PMU_TALLY = table_type(channels="i4", moved="i4", repeated="i4", lively="i4", ze
 
 @compiled
 def _status_flag(word: float) -> int:
-    if not _STAT_IN_DOUBT <= word <= _STAT_LARGEST:
+    if not 0 < word <= _STAT_LARGEST:
         return FINE
-    return REJECTED if word >= _STAT_UNUSABLE else FLAGGED
+    if int(word) & _STAT_UNUSABLE:
+        return REJECTED
+    return UNSYNCHRONISED if int(word) & _STAT_NO_CLOCK else FLAGGED if int(word) & _STAT_ERROR else FINE
 
 
 @compiled

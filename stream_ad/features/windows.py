@@ -10,16 +10,35 @@ from msgspec import Struct
 from stream_ad.compiled import Row, Table, compiled, restored, table_type
 from stream_ad.features.ordering import NUMBER, WINDOW_S, Run
 from stream_ad.features.quality import CHANNEL_READING, FINE, MISSING, PMU_TALLY, RESCALED, read_record
+from stream_ad.features.screening import CHANNEL_SCREEN, screen_record
 from stream_ad.features.signals import CHANNEL_SIGNAL, LEAD_ANGLE, LONE_ANGLE, reference_angle, signal_value
+from stream_ad.features.summary import (
+    END,
+    FIRST_SAMPLE,
+    FLAG,
+    HIGH,
+    HIGHEST_LEVEL,
+    JUMP,
+    LOW,
+    MEAN,
+    NOTICE,
+    NOTICED,
+    PLACE,
+    RECORD_NOISE,
+    ROUGHNESS,
+    SCALE,
+    SEEN,
+    SHARE,
+    START,
+    TURN,
+    Windows,
+)
 from stream_ad.records import Floats, Ints
 
 SAMPLES = 5  # a fast source's window keeps this many averages: ten a second, for modes up to 5 Hz
 
-# Rows of a window's summary. The samples follow them.
-MEAN, ROUGHNESS, SHARE, TURN, FLAG, FIRST_SAMPLE = range(6)
-# A window's times: its first record, its last, and the newest that had been read by then.
-# With them goes the highest place in the input of any record so far.
-START, END, SEEN, PLACE = range(4)
+_LEAST_NOISE_RECORDS = 4
+_SLOWEST_JUMPS_S = 0.15  # between samples; over longer, the wander of the frequency hides a jump
 
 _CHANNEL_SUMS = table_type(
     sample_total="f8",
@@ -35,6 +54,13 @@ _CHANNEL_SUMS = table_type(
     change="f8",
     earlier_change="f8",
     samples=("f8", SAMPLES),
+    low="f8",
+    high="f8",
+    # Of a lead angle:
+    turned="f8",  # in the present sample, and over how many records
+    turned_count="f8",
+    earlier_turns=("f8", 3),  # degrees in each of the samples before, the newest first
+    jump="f8",
 )
 _OPEN_WINDOW = table_type(
     step_s="f8",
@@ -47,11 +73,6 @@ _OPEN_WINDOW = table_type(
     records="f8",
     samples="i8",  # finished so far
 )
-
-
-class Windows(NamedTuple):
-    summaries: Floats  # (windows, FIRST_SAMPLE + samples, channels)
-    times: Floats  # (windows, 4)
 
 
 class Shape(Struct, frozen=True):
@@ -79,9 +100,20 @@ class Shape(Struct, frozen=True):
     def window_s(self) -> float:
         return self.sample_s * self.samples
 
+    @property
+    def shows_jumps(self) -> bool:
+        return self.sample_s <= _SLOWEST_JUMPS_S
+
+
+class Cut(NamedTuple):
+    windows: Windows
+    values: Floats  # (records, channels) after screening, with NaN for what is not to be used
+    unusable: int
+
 
 class _State(NamedTuple):
     readings: Table
+    screens: Table
     signals: Table
     sums: Table
     window: Table
@@ -111,11 +143,14 @@ def _fitted_scratch(state: _State, scratch: _Scratch) -> tuple[Ints, Table]:
 @compiled
 def _add(sums: Row, value: float, flag: int) -> None:
     if flag != FINE:
+        # The mildest flag speaks for a window, so that one lost record does not hide a lost clock.
+        mildest = min(sums.flag, flag) if sums.flagged else flag
+        sums.flag = RESCALED if flag == RESCALED or sums.flag == RESCALED else mildest
         sums.flagged += 1
-        sums.flag = max(sums.flag, flag)
     if not math.isnan(value):
         sums.sample_total += value
         sums.sample_count += 1
+        sums.low, sums.high = min(sums.low, value), max(sums.high, value)
     change = value - sums.last
     if not math.isnan(change):
         sums.squares += change * change
@@ -127,9 +162,22 @@ def _add(sums: Row, value: float, flag: int) -> None:
 
 
 @compiled
+def _note_jump(sums: Row, per_sample: float) -> None:
+    """A jump is how much more an angle turned in the last two samples than in the two before."""
+    turn, earlier = sums.turned / sums.turned_count * per_sample, sums.earlier_turns
+    jump = abs(turn + earlier[0] - earlier[1] - earlier[2])
+    sums.jump = jump if jump > sums.jump or math.isnan(sums.jump) else sums.jump
+    earlier[0], earlier[1], earlier[2] = turn, earlier[0], earlier[1]
+    sums.turned = sums.turned_count = 0.0
+
+
+@compiled
 def _close_sample(state: _State) -> None:
     window = state.window[0]
-    for sums in state.sums:
+    for channel in range(len(state.sums)):
+        sums = state.sums[channel]
+        if state.signals[channel].form in (LEAD_ANGLE, LONE_ANGLE):
+            _note_jump(sums, window.per_sample)
         sums.samples[window.samples] = sums.sample_total / sums.sample_count
         sums.total += sums.sample_total
         sums.count += sums.sample_count
@@ -149,6 +197,12 @@ def _close_window(state: _State, summary: Floats, times: Floats) -> None:
         summary[TURN, channel] = it.turns / it.changes
         summary[SHARE, channel] = min(1.0, it.count / math.floor(window.per_sample * samples + 1e-6))
         summary[FLAG, channel] = it.flag if it.flagged == window.records or it.flag == RESCALED else FINE
+        summary[LOW, channel], summary[HIGH, channel], summary[JUMP, channel] = it.low, it.high, it.jump
+        screen = state.screens[channel]
+        summary[NOTICE, channel], summary[NOTICED, channel] = screen.notice, screen.noticed
+        summary[RECORD_NOISE, channel] = screen.noise if screen.records >= _LEAST_NOISE_RECORDS else np.nan
+        summary[HIGHEST_LEVEL, channel], summary[SCALE, channel] = screen.highest_level, screen.scale
+        it.low, it.high, it.jump, screen.notice = np.inf, -np.inf, np.nan, 0
         for sample in range(samples):
             summary[FIRST_SAMPLE + sample, channel] = it.samples[sample]
         it.total = it.count = it.squares = it.turns = it.changes = it.flag = it.flagged = 0.0
@@ -157,7 +211,9 @@ def _close_window(state: _State, summary: Floats, times: Floats) -> None:
 
 
 @compiled
-def _summarise(state: _State, run: Run, close: bool, out: Windows, scratch: _Scratch) -> tuple[int, int, int]:
+def _summarise(
+    state: _State, run: Run, close: bool, out: Windows, values: Floats, scratch: _Scratch
+) -> tuple[int, int, int]:
     """Returns the windows closed, the unusable values, and the records that the next window still needs."""
     readings, signals, window = state.readings, state.signals, state.window[0]
     samples = out.summaries.shape[1] - FIRST_SAMPLE
@@ -165,11 +221,19 @@ def _summarise(state: _State, run: Run, close: bool, out: Windows, scratch: _Scr
     closed = unusable = 0
     for record in range(len(run.times)):
         read_record(readings, run.values[record], tallies)
+        screen_record(state.screens, readings, window.step_s)
         reference = reference_angle(readings, signals, leads) if len(leads) else 0.0
         for channel in range(len(readings)):
             reading = readings[channel]
             value = signal_value(readings, reading, signals[channel], reference, window.step_s)
-            _add(state.sums[channel], value, reading.flag)
+            sums, turn = state.sums[channel], state.screens[channel].turn
+            _add(sums, value, reading.flag)
+            if reading.flag == RESCALED:  # its turns so far are in another unit
+                sums.turned = np.nan
+            elif not math.isnan(turn):
+                sums.turned += turn
+                sums.turned_count += 1
+            values[record, channel] = reading.value
             unusable += reading.flag >= MISSING
         if window.records == 0:
             window.start = run.times[record]
@@ -196,6 +260,7 @@ class Windower(Struct):
     signals: np.ndarray
     sums: np.ndarray
     window: np.ndarray  # the one that is being filled
+    screens: np.ndarray
     due: int = 0  # records still needed to close it
 
     def __post_init__(self) -> None:
@@ -204,27 +269,29 @@ class Windower(Struct):
             restored(self.signals, CHANNEL_SIGNAL),
         )
         self.sums, self.window = restored(self.sums, _CHANNEL_SUMS), restored(self.window, _OPEN_WINDOW)
+        self.screens = restored(self.screens, CHANNEL_SCREEN)
 
     @classmethod
-    def create(cls, shape: Shape, readings: Table, signals: Table) -> "Windower":
-        windower = cls(
-            shape, readings, signals, np.zeros(len(signals), _CHANNEL_SUMS), np.zeros(1, _OPEN_WINDOW)
-        )
+    def create(cls, shape: Shape, readings: Table, signals: Table, screens: Table) -> "Windower":
+        sums = np.zeros(len(signals), _CHANNEL_SUMS)
+        sums["low"], sums["high"], sums["jump"] = np.inf, -np.inf, np.nan
+        windower = cls(shape, readings, signals, sums, np.zeros(1, _OPEN_WINDOW), screens)
         windower.restart(shape)
         return windower
 
-    def push(self, run: Run, close: bool = False) -> tuple[Windows, int]:
-        """The windows that `run` completes, and how many of its values were unusable."""
+    def push(self, run: Run, close: bool = False) -> Cut:
+        """The windows that `run` completes."""
         shape, channels = self.shape, len(self.signals)
         most = int(len(run.times) / (shape.per_sample * shape.samples)) + 2
         out = Windows(np.empty((most, FIRST_SAMPLE + shape.samples, channels)), np.empty((most, 4)))
-        state = _State(self.readings, self.signals, self.sums, self.window)
-        closed, unusable, self.due = _summarise(state, run, close, out, _scratch(channels))
-        return Windows(out.summaries[:closed], out.times[:closed]), unusable
+        values = np.empty((len(run.times), channels))
+        state = _State(self.readings, self.screens, self.signals, self.sums, self.window)
+        closed, unusable, self.due = _summarise(state, run, close, out, values, _scratch(channels))
+        return Cut(Windows(out.summaries[:closed], out.times[:closed]), values, unusable)
 
     def close(self) -> Windows:
         """End the window that is being filled, however short."""
-        windows, _ = self.push(Run(np.empty(0), np.empty((0, 1)), np.empty(0)), close=True)
+        windows = self.push(Run(np.empty(0), np.empty((0, 1)), np.empty(0)), close=True).windows
         self.restart(self.shape)
         return windows
 
@@ -232,5 +299,6 @@ class Windower(Struct):
         """The next record does not follow the last one."""
         self.shape, window = shape, self.window
         window["step_s"], window["per_sample"], window["phase"] = shape.step_s, shape.per_sample, 0.0
-        self.sums["last"] = np.nan
+        self.sums["last"] = self.sums["earlier_turns"] = self.screens["turn"] = np.nan
+        self.screens["last"][self.screens["is_angle"] > 0] = np.nan
         self.signals["previous"][self.signals["form"] == LONE_ANGLE] = np.nan

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from stream_ad.detect.detector import Detector, Output, Scored
 from stream_ad.errors import UserError
-from stream_ad.records import Accept, Feedback, Frame, Item, Shelve
+from stream_ad.records import Accept, Event, Feedback, Frame, Item, Shelve
 from stream_ad.settings import Span
 from stream_ad.triage.desk import Desk
 
@@ -17,6 +17,7 @@ class Pipeline:
         self.detector, self.desk = detector, desk
         self.now = -math.inf
         self.scores: dict[str, list[Scored]] = {}
+        self.events: list[Event] = []  # the event log; a caller that runs for long empties it
         self._keep_scores = keep_scores
 
     def step(self, frames: Iterable[Frame], baseline: Span | None = None) -> list[Item]:
@@ -36,6 +37,7 @@ class Pipeline:
         for source, reason in output.refused.items():
             raise UserError(f"{source}: {reason}")
         items = []
+        self.events += output.events
         # One step may cover hours, so the desk meets each episode at the time that it would have come.
         for episode in sorted(output.episodes, key=lambda it: max(it.raised, it.end)):
             self.now = max(self.now, episode.raised, episode.end)

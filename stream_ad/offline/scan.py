@@ -12,7 +12,7 @@ from stream_ad.detect.wording import duration
 from stream_ad.errors import UserError
 from stream_ad.model.bundle import Bundle
 from stream_ad.offline.pipeline import Pipeline
-from stream_ad.records import Frame, Item, SourceStatus
+from stream_ad.records import Event, Frame, Item, SourceStatus
 from stream_ad.settings import Span
 from stream_ad.triage.desk import Desk
 from stream_ad.triage.settings import DeskSettings
@@ -28,7 +28,9 @@ _Step = tuple[list[Frame], Span | None]  # frames, and the baseline of the sourc
 @dataclass(frozen=True)
 class Findings:
     items: list[Item]  # the last revision of each, merged ones included
+    events: list[Event]  # by onset
     scores: dict[str, list[Scored]]
+    warnings: list[str]
     detector: Detector
 
     def sources(self) -> list[SourceStatus]:
@@ -49,7 +51,7 @@ def _gathered(steps: Iterable[_Step]) -> Iterator[_Step]:
             yield gathered, baseline
 
 
-def _with_baselines(frames: Iterable[Frame], bundle: Bundle | None) -> Iterator[_Step]:
+def _with_baselines(frames: Iterable[Frame], bundle: Bundle | None, warnings: list[str]) -> Iterator[_Step]:
     """Hold each source back until it is clear whether the default baseline leaves anything to score."""
     held: dict[str, list[Frame]] = {}
     released = set(bundle.sources if bundle else ())
@@ -65,8 +67,8 @@ def _with_baselines(frames: Iterable[Frame], bundle: Bundle | None) -> Iterator[
             yield held.pop(frame.source), None
     for source, early in held.items():
         quarter = max(1, sum(map(len, early)) // 4)
-        log.warning(
-            "%s is too short for the default baseline: taking its first quarter, %d rows", source, quarter
+        warnings.append(
+            f"{source} is too short for the default baseline: taking its first quarter, {quarter} rows"
         )
         yield early, Span(rows=quarter)
 
@@ -92,18 +94,26 @@ def scan_frames(
 ) -> Findings:
     pipeline = Pipeline(Detector(settings, bundle), Desk(desk, event_time=True), keep_scores)
     frames = _fitting(frames, bundle) if bundle and (bundle.layouts or bundle.rows) else frames
-    steps = (([frame], None) for frame in frames) if settings.baseline else _with_baselines(frames, bundle)
+    warnings: list[str] = []
+    steps = (
+        (([frame], None) for frame in frames)
+        if settings.baseline
+        else _with_baselines(frames, bundle, warnings)
+    )
     items: dict[str, Item] = {}
     for step in _gathered(steps):
         items.update((item.id, item) for item in pipeline.step(*step))
     items.update((item.id, item) for item in pipeline.finish())
-    for source in pipeline.detector.learning():
-        log.warning("%s ended before its baseline did, so nothing in it was scored", source)
-    for source, seconds in pipeline.detector.disturbed_baselines().items():
-        log.warning(
-            "%s: something happened about %s into the baseline, which is taken as normal: "
-            "pass a shorter --baseline to see it",
-            source,
-            duration(seconds),
-        )
-    return Findings(list(items.values()), pipeline.scores, pipeline.detector)
+    warnings += [
+        f"{source} ended before its baseline did, so only events and limits were checked"
+        for source in pipeline.detector.learning()
+    ]
+    warnings += [
+        f"{source}: a channel of unknown role moved about {duration(seconds)} into the baseline, "
+        "which is taken as normal: give its role in --map, or pass a shorter --baseline to see it"
+        for source, seconds in pipeline.detector.disturbed_baselines().items()
+    ]
+    for warning in warnings:
+        log.warning("%s", warning)
+    events = sorted(pipeline.events, key=lambda event: (event.start, event.id))
+    return Findings(list(items.values()), events, pipeline.scores, warnings, pipeline.detector)

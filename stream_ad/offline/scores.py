@@ -11,6 +11,7 @@ import pyarrow.csv
 
 from stream_ad.detect.detector import Scored
 from stream_ad.records import Flags, Floats, Ints, ScoreTrace, SourceStatus
+from stream_ad.spreadsheet import as_text
 
 HEADER = b"source,row,time,score,threshold,candidate,alert\n"
 
@@ -49,11 +50,6 @@ def score_trace(windows: Sequence[Scored], status: SourceStatus) -> ScoreTrace:
     return ScoreTrace(times, score, status.threshold or 0.0, status.limit or 1.0)
 
 
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
-
-
 def write_scores(
     path: Path, files: Iterable[Path], read: Sequence[RowsRead], scores: dict[str, list[Scored]]
 ) -> None:
@@ -68,7 +64,7 @@ def write_scores(
         done[part.source] = rows.stop
         score, threshold, alert = (column[rows] for column in columns[part.source])
         arrays = [
-            pa.repeat(_as_text(part.source), len(part.rows)),
+            pa.repeat(as_text(part.source), len(part.rows)),
             part.rows,
             part.times,
             *(pa.array(column, mask=np.isnan(column)) for column in (score, threshold)),

@@ -6,7 +6,7 @@ from replay.simulator.grid import recording
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.offline.scan import scan_frames
-from stream_ad.records import Layout
+from stream_ad.records import Accept, Layout
 from stream_ad.settings import Span
 from stream_ad.triage.settings import DeskSettings
 
@@ -33,6 +33,15 @@ def with_channels(frame, names, extra=None):
     if extra:
         values, names = np.column_stack([values, np.ones(len(frame))]), [*names, extra]
     return replace(frame, layout=Layout(tuple(names)), values=values)
+
+
+def unknown(frame):
+    """Its voltage alone, under a name that tells nothing."""
+    return replace(with_channels(frame, ["v_mag"]), layout=Layout(("x",)))
+
+
+def accept(episode, undo=False):
+    return Accept(id=episode.id, episodes=[episode.id], sources=[episode.source], undo=undo)
 
 
 def scan(*frames, settings=SETTINGS, bundle=None):

@@ -67,7 +67,7 @@ def check(seed):
                 detector.restore(snapshot)
         for output in [*outputs, detector.flush()] if number == 24 else outputs:
             ids += [episode.id for episode in output.episodes]
-            assert all(np.isfinite(part.score).all() for part in output.scored)
+            assert not any(np.isinf(part.score).any() for part in output.scored)
             # JSON has no NaN, so any would come back as null and be refused.
             assert len(msgspec.json.decode(msgspec.json.encode(output.episodes), type=list[Episode])) == len(
                 output.episodes

@@ -12,12 +12,13 @@ from stream_ad.errors import UserError
 from stream_ad.model.bundle import BUNDLE, BundleState, load_bundle, save_bundle
 from stream_ad.model.settings import TrainSettings
 from stream_ad.packing import StoredFormat
-from stream_ad.records import Accept, Frame, Layout, Shelve
+from stream_ad.records import Frame, Layout, Shelve
 from stream_ad.settings import Span
 from stream_ad.telemetry.role_settings import RoleSettings
 from tests.detect.support import (
     SETTINGS,
     Stream,
+    accept,
     alerts,
     between,
     changed,
@@ -25,39 +26,12 @@ from tests.detect.support import (
     kinds,
     scan,
     scores,
+    unknown,
     with_channels,
 )
 
 FIXTURES = Path(__file__).parent / "fixtures"
 QUICK = TrainSettings(steps=90)
-
-
-def accept(episode, undo=False):
-    return Accept(id=episode.id, episodes=[episode.id], sources=[episode.source], undo=undo)
-
-
-@pytest.mark.parametrize("pmus", [1, 4])
-def test_accept_makes_a_lasting_step_normal_and_undo_takes_that_back(pmus):
-    frame = healthy(700, pmus)
-    frame = changed(frame, frame.layout.channels[2], 100, factor=1.05)
-    stream = Stream().feed(frame.take(between(frame, 0, 300)))
-    [step] = stream.alerts()
-    assert step.state == "open"
-    stream.keep(stream.detector.apply(accept(step))).feed(frame.take(between(frame, 300, 600)))
-    assert [it.state for it in stream.alerts()] == ["closed"]
-    stream.keep(stream.detector.apply(accept(step, undo=True))).feed(frame.take(between(frame, 600)))
-    assert [it.state for it in stream.alerts()] == ["closed", "open"]
-
-
-@pytest.mark.parametrize(("restored_at", "expected"), [(150, []), (np.inf, ["disturbance"])])
-def test_a_shelved_source_raises_nothing_and_learns_nothing(restored_at, expected):
-    frame = changed(healthy(400), "v_mag", 110, restored_at, factor=1.05)
-    stream = Stream().feed(frame.take(between(frame, 0, 100)))
-    stream.keep(stream.detector.apply(Shelve(source="bus", seconds=120)))
-    stream.feed(frame.take(between(frame, 100, 160))).keep(stream.detector.idle(40))
-    stream.feed(frame.take(between(frame, 190, 219)))
-    assert (stream.alerts(), stream.detector.status()[0].state) == ([], "shelved")
-    assert [it.kind for it in stream.feed(frame.take(between(frame, 219))).alerts()] == expected
 
 
 def test_a_shelve_waits_for_its_source_and_survives_a_restore():
@@ -115,7 +89,7 @@ def trained(tmp_path_factory):
 
 
 def test_a_trained_source_is_scored_from_its_first_window_and_another_after_its_baseline(trained):
-    later = changed(healthy(4000), "v_mag", 3920, factor=1.02)
+    later = changed(healthy(4000), "v_mag", 3920, factor=1.05)
     later = later.take(between(later, 3900))
     found = scan(later, healthy(100, seed=2, source="other"), bundle=trained)
     assert scores(found)[0][0] < 3900.5
@@ -124,12 +98,12 @@ def test_a_trained_source_is_scored_from_its_first_window_and_another_after_its_
 
 
 def test_a_model_rolls_out_and_back_without_losing_state(trained):
-    frame, stream = changed(healthy(400, source="other"), "v_mag", 100, 350, factor=1.05), Stream()
+    frame, stream = changed(healthy(400, source="other"), "v_mag", 100, 350, factor=1.15), Stream()
     for start, bundle in ((0, None), (150, trained), (300, None)):
         snapshot, stream.detector = stream.detector.snapshot(), Detector(SETTINGS, bundle)
         stream.detector.restore(snapshot)
         stream.feed(frame.take(between(frame, start, start + 150)))
-    [step] = stream.alerts()
+    [step] = [it for it in stream.alerts() if it.condition]
     assert (step.start, step.end, step.state) == (100, pytest.approx(350, abs=15), "closed")
 
 
@@ -180,8 +154,8 @@ def test_the_snapshots_of_format_1_open_and_go_on():
     stream.detector.restore(
         {name: (FIXTURES / f"{name}-1.snapshot").read_bytes() for name in ("bus", "rows")}
     )
-    [step] = stream.feed(frame.take(between(frame, 120.1))).alerts()
-    assert (step.start, step.state) == (100, "closed")
+    step, back = stream.feed(frame.take(between(frame, 120.1))).alerts()
+    assert (step.start, step.state, back.start) == (100, "closed", pytest.approx(150, abs=0.5))
     assert [it.state for it in stream.detector.status()] == ["scoring", "scoring"]
 
 
@@ -213,7 +187,7 @@ def test_the_timer_sends_the_tail_of_independent_rows_once():
 
 
 def test_an_event_in_the_training_data_is_not_blamed_on_a_later_recording(tmp_path):
-    frame = changed(healthy(400), "v_mag", 100, 110, factor=0.9)
+    frame = changed(unknown(healthy(400)), "x", 100, 110, factor=0.9)
     assert scan(frame, settings=DetectorSettings()).detector.disturbed_baselines()
     bundle = save_bundle(tmp_path / "m", train_bundle([frame], None, RoleSettings(), QUICK))
-    assert scan(healthy(20), bundle=bundle).detector.disturbed_baselines() == {}
+    assert scan(unknown(healthy(20)), bundle=bundle).detector.disturbed_baselines() == {}

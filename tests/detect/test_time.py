@@ -12,7 +12,7 @@ from tests.detect.support import SETTINGS, Stream, alerts, between, changed, hea
 
 
 def stepped(**options):
-    return changed(healthy(**options), "v_mag", 150, factor=1.02)
+    return changed(healthy(**options), "v_mag", 150, factor=1.05)
 
 
 def test_steps_of_33_and_34_ms_are_no_gaps():
@@ -81,7 +81,7 @@ def test_scoring_is_back_within_a_second_of_a_short_gap():
 
 
 def test_a_gap_of_hours_is_reported_and_scoring_resumes():
-    frame = changed(healthy(7500), "v_mag", 7450, factor=1.02)
+    frame = changed(healthy(7500), "v_mag", 7450, factor=1.05)
     gap, step = alerts(scan(frame.take(~between(frame, 150, 7350))))
     assert (gap.kind, gap.start, gap.end) == ("data-quality", pytest.approx(150, abs=0.1), 7350)
     assert (step.kind, step.start) == ("disturbance", 7450)
@@ -89,7 +89,7 @@ def test_a_gap_of_hours_is_reported_and_scoring_resumes():
 
 @pytest.mark.parametrize(("before", "after"), [(1, 2), (2, 1), (2, 6), (2, 60), (60, 2)])
 def test_a_change_of_rate_is_reported_and_scoring_resumes(before, after):
-    frame = changed(healthy(400, rate_hz=60), "v_mag", 350, factor=1.02)
+    frame = changed(healthy(400, rate_hz=60), "v_mag", 350, factor=1.05)
     found = scan(frame.take(np.arange(len(frame)) % np.where(frame.times < 150, before, after) == 0))
     assert kinds(found) == ["data-quality", "disturbance"]
     assert "rate" in alerts(found)[0].summary

@@ -26,12 +26,10 @@ def summaries(names, values, rate_hz=10, stat=0):
 def feed(extractor, values, start=0.0):
     """Returns the numbers of the windows at which the loop stopped."""
     windows, stops = extractor.cut_windows(run_of(values, start=start))[0], []
-    if not extractor.fitted:
-        extractor.remember(windows)
     while len(windows.times):
         taken, stopped = extractor.advance(windows)
-        stops += [extractor.window] * stopped
-        windows = type(windows)(*(part[taken:] for part in windows))
+        stops += [extractor.window] * bool(stopped)
+        windows = windows.take(slice(taken, None))
     return stops
 
 

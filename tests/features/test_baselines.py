@@ -7,7 +7,7 @@ from scipy.signal import detrend
 
 from stream_ad.features import spectrum
 from stream_ad.features.deviation import _median
-from stream_ad.features.fitting import _quantile
+from stream_ad.features.fitting import quantile
 from stream_ad.features.history import KEPT_WINDOWS, WindowHistory
 from stream_ad.features.hold import CHANNEL_HOLD, hold, update_hold
 from stream_ad.features.kinds import FLOORS, OPEN_Z, PEER, STEP, TONE
@@ -29,7 +29,7 @@ def test_the_median_is_numpys(values):
 def test_the_quantile_is_numpys(values, share):
     values[0] = 1
     assert (
-        _quantile(values, share).tolist() == np.nanquantile(values, share, axis=0, method="nearest").tolist()
+        quantile(values, share).tolist() == np.nanquantile(values, share, axis=0, method="nearest").tolist()
     )
 
 

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from stream_ad.features.quality import FINE, FROZEN, MISSING, REJECTED
 from stream_ad.features.signals import wrap
-from stream_ad.features.windows import FIRST_SAMPLE, FLAG, MEAN, ROUGHNESS, SHARE, Shape
+from stream_ad.features.summary import FIRST_SAMPLE, FLAG, MEAN, ROUGHNESS, SHARE
+from stream_ad.features.windows import Shape
 from tests.features.support import extractor_for, run_of, summaries
 
 

@@ -85,7 +85,7 @@ def _runs(scenario: Scenario) -> Iterator[Run]:
             pmus * (seconds - DEFAULT_BASELINE.seconds) / 3600,
             scenario.truths(),
             [it for it in items.values() if it.priority == "alert" and it.merged_into is None],
-            getattr(pipeline, "events", []),
+            pipeline.events,
         )
 
 

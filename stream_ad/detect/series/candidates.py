@@ -4,7 +4,7 @@ from stream_ad.detect.leading import TRACED_CHANNELS, rank
 from stream_ad.detect.series import evidence, wording
 from stream_ad.features.extractor import Extractor
 from stream_ad.features.history import CUT, PEAK_Z, SCORE
-from stream_ad.features.windows import END, SEEN, START
+from stream_ad.features.summary import END, SEEN, START
 from stream_ad.records import Episode, episode_id
 
 SPAN = 64  # windows. A fifth of them are candidates, and the best run speaks for them all.

@@ -12,7 +12,7 @@ from stream_ad.detect.series.wording import unit_of
 from stream_ad.features.extractor import Extractor
 from stream_ad.features.history import CUT, EXPECTED, PEAK_Z, SAMPLE, SCORE
 from stream_ad.features.kinds import RELEASE_Z
-from stream_ad.features.windows import END, START
+from stream_ad.features.summary import END, START
 from stream_ad.records import Episode, ScoreTrace, Singles, Trace
 
 SPACE = "grid"
@@ -28,6 +28,22 @@ def largest_change(extractor: Extractor, channel: int, windows: slice) -> float:
     levels = extractor.history.levels[windows, :, channel]
     changes: list[float] = (_means(levels) - levels[:, EXPECTED]).tolist()
     return max(filter(math.isfinite, changes), key=abs, default=0.0)
+
+
+def furthest(extractor: Extractor, channel: int, windows: slice) -> tuple[float, float]:
+    """A channel's level just before `windows`, and the mean among theirs that lies furthest from it."""
+    levels = extractor.history.levels[windows, :, channel]
+    before = float(np.nan_to_num(levels[0, EXPECTED], nan=extractor.baselines["recent_level"][channel]))
+    return before, max(
+        filter(math.isfinite, _means(levels).tolist()), key=lambda it: abs(it - before), default=before
+    )
+
+
+def abnormal_windows(extractor: Extractor, channel: int, most: int) -> int:
+    """How many windows in a row before the newest a channel had been on its way out."""
+    history = extractor.history
+    calm = history.levels[history.end - 1 - most : history.end - 1, PEAK_Z, channel][::-1] < RELEASE_Z - 1
+    return int(np.argmax(np.append(calm, True)))
 
 
 def traces(

@@ -1,31 +1,13 @@
-"""Data-quality episodes: gaps, clock faults, changed layouts and channels that have become unusable."""
+"""Data-quality episodes, and those of gaps and clock faults."""
 
 from collections.abc import Sequence
 
-from msgspec import Struct
-from msgspec.structs import replace
-
 from stream_ad.detect.context import Context
 from stream_ad.detect.leading import MOST_CHANNELS
-from stream_ad.detect.series.evidence import traces
-from stream_ad.detect.wording import duration, listing
-from stream_ad.features.extractor import Extractor
-from stream_ad.features.history import KEPT_WINDOWS
+from stream_ad.detect.wording import duration
 from stream_ad.features.ordering import STRAY_S, Break
 from stream_ad.features.outage import OUTAGE_S, OUTAGE_WINDOWS
-from stream_ad.features.quality import FLAGGED, FROZEN, MISSING, REJECTED, STUCK
-from stream_ad.features.windows import SEEN
 from stream_ad.records import Episode, State, episode_id
-
-MOST_OPEN = 8
-_CAUSES = {FLAGGED: "flagged", MISSING: "missing", REJECTED: "rejected", FROZEN: "frozen", STUCK: "stuck"}
-_TROUBLES = {
-    FLAGGED: "flagged by the status word (PMU error or no time lock), and still scored",
-    MISSING: "missing",
-    REJECTED: "marked unusable by the status word",
-    FROZEN: "frozen",
-    STUCK: "stuck at one value",
-}
 
 
 def quality_episode(
@@ -80,68 +62,3 @@ def report_break(context: Context, source: str, pause: Break) -> None:
         return
     times = (start, pause.seen, start if pause.cause == "stray" else pause.after)
     context.output.episodes.append(quality_episode(context, source, pause.cause, summary, times))
-
-
-class Outage(Struct):
-    episode: Episode
-    channels: list[int]
-
-
-class Outages(Struct):
-    """The channels of one source that have been in doubt for long."""
-
-    source: str
-    open: list[Outage] = []
-
-    def inspect(self, extractor: Extractor, context: Context) -> None:
-        table, lost = extractor.outages, set(extractor.channels_out())
-        for outage in list(self.open):
-            if lost.isdisjoint(outage.channels):
-                self.close(outage, extractor, context)
-            lost -= set(outage.channels)
-        if not lost:
-            return
-        channels = sorted(lost)
-        names = [extractor.channels[channel].name for channel in channels]
-        if len(self.open) == MOST_OPEN:
-            outage = self.open[-1]
-            outage.channels += channels
-            self._send(
-                outage,
-                replace(outage.episode, channels=(names + outage.episode.channels)[:MOST_CHANNELS]),
-                extractor,
-                context,
-            )
-            return
-        which = "every channel" if len(names) == len(table) > 1 else listing(names)
-        verb = "are" if 1 < len(names) < len(table) else "is"
-        flag = int(table["flag"][channels].max())
-        summary = f"{which} {verb} {_TROUBLES[flag]}"
-        seen = float(extractor.history.newest[SEEN])
-        times = (
-            float(table["start"][channels].min()),
-            seen,
-            float(table["end"][channels].max()),
-        )
-        episode = quality_episode(context, self.source, f"lost {names[0]}", summary, times, "open", names)
-        shown = extractor.history.last(KEPT_WINDOWS // 2)
-        episode = replace(
-            episode,
-            cause=_CAUSES[flag],
-            evidence=traces(self.source, extractor, channels, shown, 1.0, detailed=True)[0],
-        )
-        self.open.append(Outage(episode, channels))
-        context.output.episodes.append(episode)
-
-    def close(self, outage: Outage, extractor: Extractor, context: Context) -> None:
-        self.open = [other for other in self.open if other is not outage]
-        self._send(outage, replace(outage.episode, state="closed"), extractor, context)
-
-    def report_open(self, extractor: Extractor, context: Context) -> None:
-        for outage in self.open:
-            self._send(outage, outage.episode, extractor, context)
-
-    def _send(self, outage: Outage, episode: Episode, extractor: Extractor, context: Context) -> None:
-        end = float(extractor.outages["end"][outage.channels].max())
-        outage.episode = replace(episode, revision=episode.revision + 1, end=end)
-        context.output.episodes.append(outage.episode)

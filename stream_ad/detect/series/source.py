@@ -1,65 +1,56 @@
-"""The detector's work on one time series."""
+"""One time series on its way through the detector: intake, baseline, scores, monitors and acts."""
 
 import zlib
 from collections import Counter
+from dataclasses import replace as with_fields
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import field
 from msgspec.structs import replace
 
-from stream_ad.detect.context import Context, Scored, Work
+from stream_ad.detect.context import Context, Output, Scored, Work
 from stream_ad.detect.cut import HISTORY, RollingCut
-from stream_ad.detect.series.alerts import Alerts
 from stream_ad.detect.series.candidates import SPAN, best_candidate
 from stream_ad.detect.series.intake import Intake
-from stream_ad.detect.series.quality import Outages, quality_episode, report_break
-from stream_ad.detect.series.silence import allowed_silence_s
-from stream_ad.detect.settings import DEFAULT_BASELINE
+from stream_ad.detect.series.monitors import Monitors
+from stream_ad.detect.series.quality import quality_episode, report_break
+from stream_ad.detect.series.silence import NOTABLE_WAIT_S, Deliveries, allowed_silence_s
+from stream_ad.detect.series.tracking import Look
 from stream_ad.detect.source import Countdown, Facts, Source
-from stream_ad.features.acceptance import FormerBaseline, accept_levels
+from stream_ad.features import loop
 from stream_ad.features.extractor import Extractor
-from stream_ad.features.history import CUT, SCORE
-from stream_ad.features.kinds import FEATURE_COUNT, JOIN_Z, STEP
+from stream_ad.features.history import CUT, KEPT_WINDOWS, SCORE
+from stream_ad.features.kinds import FEATURE_COUNT, JOIN_Z, OTHER, STEP
 from stream_ad.features.learnt import LearntSource, learnt_extractor, learnt_values
 from stream_ad.features.ordering import Break, Run, Sequencer
 from stream_ad.features.outage import OUTAGE_S
-from stream_ad.features.windows import END, PLACE, Shape, Windows
+from stream_ad.features.summary import END, PLACE, Windows
 from stream_ad.model.windows import SEQUENCE
 from stream_ad.packing import copied
-from stream_ad.records import Accept, Episode, Frame, Shelve
+from stream_ad.records import Accept, Episode, Floats, Frame, Shelve, Singles
 
 VALUES_A_PASS = 1 << 20  # bounds the memory that a backlog takes
-# A source's alert limit stays this far above this quantile of its baseline's scores. Tuned on SKAB.
+# A source's limit stays this far above this quantile of its baseline's scores. Tuned on SKAB.
 BASELINE_MARGIN, BASELINE_QUANTILE = 1.3, 0.98
-MOST_ACCEPTANCES = 16  # that can be undone
-
-
-class Acceptance(Struct):
-    item: str
-    former: FormerBaseline
+_MORE_WINDOWS = SPAN // 4  # for a baseline that holds too little, or ends within an event
+_URGENT = loop.EVENT | loop.LIMIT | loop.DEVIATION
 
 
 class SeriesSource(Source, tag="series", kw_only=True):
     intake: Intake
-    alerts: Alerts
-    outages: Outages
+    monitors: Monitors = field(default_factory=Monitors)
+    deliveries: Deliveries = field(default_factory=Deliveries)
     extractor: Extractor | None = None
     span_alerted: bool = False
-    acceptances: list[Acceptance] = field(default_factory=list)
+    recalibrate: bool = False  # the model has changed
+    resting: bool = False  # the monitors are shelved
+    excused_s: float = 0.0  # of the present gap, which was shelved
     # Sent while silent, and to be closed when records come again.
     provisional: list[Episode] = field(default_factory=list)
 
     @classmethod
     def create(cls, name: str, baseline: Countdown) -> "SeriesSource":
-        return cls(
-            name=name,
-            baseline=baseline,
-            shelved=Countdown(),
-            cut=RollingCut.create(),
-            intake=Intake(name),
-            alerts=Alerts(name),
-            outages=Outages(name),
-        )
+        return cls(name=name, baseline=baseline, intake=Intake(name))
 
     @classmethod
     def from_learnt(cls, name: str, learnt: LearntSource, context: Context) -> "SeriesSource":
@@ -73,6 +64,9 @@ class SeriesSource(Source, tag="series", kw_only=True):
             context.bundle.window_records,
         )
         source.extractor = learnt_extractor(learnt, source.intake.shape)
+        source.intake.redescribe(context.settings)
+        source.extractor.redescribe(source.intake.channels)
+        source.extractor.set_strictness(context.settings.strictness)
         return source
 
     def learnt(self) -> LearntSource | None:
@@ -92,55 +86,87 @@ class SeriesSource(Source, tag="series", kw_only=True):
     def to_store(self) -> "SeriesSource":
         return replace(self, extractor=self.extractor and self.extractor.trimmed())
 
+    def take_settings(self, context: Context) -> None:
+        intake, settings = self.intake, context.settings
+        self.recalibrate |= self.model_changed(context)
+        Source.take_settings(self, context)
+        if not (self.extractor and intake.sequencer):
+            return
+        intake.sequencer.grace_s = settings.grace_s
+        if intake.roles_digest != settings.digest(self.name, intake.names):
+            if not intake.redescribe(settings):
+                self._start_over(context)
+                self.intake, self.extractor = Intake(self.name), None
+                return
+            for monitor in (self.monitors.events, self.monitors.limits):
+                monitor.close_all(self._look(context))
+            self.extractor.redescribe(intake.channels)
+        if intake.window_records != context.bundle.window_records:
+            self._start_over(context)
+            intake.window_records = context.bundle.window_records
+            self.extractor = intake.new_extractor(settings)
+        self.extractor.set_strictness(settings.strictness)
+        self.monitors.steer(self.extractor)
+
     def facts(self) -> Facts:
         facts = Facts(
             channels=len(self.intake.names),
             time=None,
-            alerting=bool(self.alerts.open),
+            alerting=self.monitors.alerting,
             silent=bool(self.provisional),
+            trouble=list(dict.fromkeys(outage.episode.cause for outage in self.monitors.outages.open)),
         )
         if (sequencer := self.intake.sequencer) and self.extractor:
             facts.step_s, facts.completeness = sequencer.step_s, self.extractor.completeness
             facts.time = sequencer.newest if np.isfinite(sequencer.newest) else None
         return facts
 
-    def receive(self, frame: Frame, now: float, context: Context) -> None:
-        Source.receive(self, frame, now, context)
+    def receive(self, frame: Frame, context: Context) -> None:
+        if self.heard is not None and context.now - self.heard > NOTABLE_WAIT_S:
+            last = (
+                self.inbox[-1].times[-1]
+                if self.inbox
+                else self.intake.sequencer.newest
+                if self.intake.sequencer
+                else -np.inf
+            )
+            self.deliveries.note_wait(context.now - self.heard, float(frame.times[0] - last), context.now)
+        elif not self.deliveries.waits:
+            self.deliveries.note_first(frame)
+        Source.receive(self, frame, context)
         if self.provisional:
-            self._end_silence(context)
+            self._end_silence(context, "records stopped arriving, and have resumed")
+
+    def is_stray(self) -> bool:
+        return self.extractor is None and self.intake.stamp_s(self.inbox) is None
 
     def has_timed_out(self, now: float) -> bool:
-        sequencer = self.intake.sequencer
-        if sequencer is None or self.heard is None or self.provisional:
+        if self.heard is None or self.provisional or (stamp_s := self.intake.stamp_s(self.inbox)) is None:
             return False
-        return now - self.heard > allowed_silence_s(sequencer, self.shelved)
+        excused = max(0.0, self.shelved.seconds, self.shelved.rows * stamp_s)
+        return now - self.heard > excused + allowed_silence_s(stamp_s, self.deliveries.usual_s(now))
 
     def time_out(self, context: Context) -> Work:
         """The tail is scored on a copy, so that records which were only delayed change nothing."""
         yield from self.work(context)
-        ending, aside = copied(self), Context(context.settings, context.bundle, Counter())
+        ending, aside = (
+            copied(self),
+            with_fields(context, counts=Counter(), gives_scores=False, output=Output()),
+        )
         yield from ending.work(aside, final=True)
-        assert ending.intake.sequencer
-        if ending.intake.sequencer.last is None:
+        if not (ending.intake.sequencer and ending.intake.sequencer.last):
             return
-        known = [it.episode for it in self.alerts.open] + [it.episode for it in self.outages.open]
-        sent = {episode.id: episode.revision for episode in known}
-        last = ending.intake.sequencer.last.time
+        sent = {episode.id: episode.revision for episode in self.monitors.episodes()}
+        last = ending.intake.sequencer.last.time + self.excused_s
         silence = quality_episode(
             context, self.name, "gap", "no records are arriving", (last, last, last), "open"
         )
+        context.output.events += aside.output.events
         for episode in {it.id: it for it in (*aside.output.episodes, silence)}.values():
             episode = replace(episode, revision=sent.get(episode.id, -1) + 1)
             context.output.episodes.append(episode)
             if episode.state == "open" and episode.id not in sent:
                 self.provisional.append(episode)
-
-    def _end_silence(self, context: Context) -> None:
-        """Close what was opened on the copy. What the records bear out is sent again, under the same id."""
-        *tail, silence = self.provisional
-        silence = replace(silence, summary=f"{self.name}: records stopped arriving, and have resumed.")
-        context.output.episodes += [replace(episode, state="closed") for episode in (*tail, silence)]
-        self.provisional = []
 
     def is_due(self) -> bool:
         """A poll brings a record or two, and nothing can be done with less than a window."""
@@ -152,80 +178,96 @@ class SeriesSource(Source, tag="series", kw_only=True):
         return bool(self.baseline)
 
     def work(self, context: Context, final: bool = False) -> Work:
-        """Take in the inbox. If `final`, no more will come, and the tail is scored too."""
-        if self.extractor is None and not self._start(context, final):
-            return
-        assert self.extractor
+        if self.extractor is None:
+            if not self.intake.settle(self.inbox, self.baseline, context, final):
+                return
+            self.extractor = self.intake.new_extractor(context.settings)
+        if self.recalibrate:
+            yield from self._recalibrate(self.extractor)
         frames, self.inbox, self.waiting = self.inbox, [], 0
         for part in self.intake.order(frames, self.records, context, final, quiet=bool(self.shelved)):
             yield from self._run(part, context) if isinstance(part, Run) else self._break(part, context)
         if final:
             yield from self._judge(self.extractor.close_window(), context)
             self._end_span(self.extractor.history.end, self._into_span(self.extractor), context)
-            self.alerts.report_open(self.extractor, context)
-            self.outages.report_open(self.extractor, context)
+            for monitor in self.monitors.each():
+                monitor.report_open(self._look(context))
         self.extractor.history.shrink()
 
     def accept(self, act: Accept, context: Context) -> None:
         if self.extractor is None:
             return
-        if act.undo:
-            for acceptance in reversed(self.acceptances):
-                if acceptance.item == act.id:
-                    acceptance.former.put_back(self.extractor)
-            self.acceptances = [it for it in self.acceptances if it.item != act.id]
-            return
-        for alert in [it for it in self.alerts.open if it.episode.id in act.episodes]:
-            acceptance = Acceptance(act.id, accept_levels(self.extractor, alert.channels))
-            self.acceptances = [*self.acceptances[1 - MOST_ACCEPTANCES :], acceptance]
-            self.alerts.close(alert, self.extractor, context)
-        layout_changes = [*self.intake.layout_episodes, *(outage.episode.id for outage in self.outages.open)]
-        if set(layout_changes) & set(act.episodes) and self.intake.has_new_layout():
+        layout_changes = {*self.intake.layout_episodes, *(it.episode.id for it in self.monitors.outages.open)}
+        if not act.undo and layout_changes & set(act.episodes) and self.intake.has_new_layout():
             self._start_over(context)
             self.intake, self.extractor = Intake(self.name), None
+            return
+        for monitor in self.monitors.each():
+            monitor.accept(act, self._look(context))
+        self.monitors.steer(self.extractor)
 
     def shelve(self, act: Shelve, context: Context) -> None:
+        waited_s = context.now - (context.now if self.heard is None else self.heard)
+        silent_s = waited_s if waited_s > NOTABLE_WAIT_S else 0.0
+        was_shelved, self.shelved = bool(self.shelved), Countdown.of(act)
+        if not self.shelved:
+            if was_shelved and silent_s:
+                self.excused_s, self.heard = self.excused_s + silent_s, context.now
+            self._end_rest(context, undone=True)
+            return
+        self.shelved.seconds += silent_s if act.seconds else 0.0  # it runs from now, not from the last record
         if self.provisional:
-            self._end_silence(context)
-        if self.extractor is not None and not self.shelved and Countdown.of(act):
-            self._close_episodes(context)
+            self._end_silence(context, "no records were arriving when it was shelved")
+        if self.extractor and not self.resting:
+            self.resting = True
+            for monitor in self.monitors.each():
+                monitor.shelve(self._look(context))
             self.extractor.close_window()
-        self.shelved = Countdown.of(act)
 
-    def _start(self, context: Context, final: bool) -> bool:
-        channels = self.intake.settle(self.inbox, self.baseline, context, final)
-        if channels is not None:
-            self.extractor = Extractor.create(channels, self.intake.shape)
-        return channels is not None
+    def _end_rest(self, context: Context, undone: bool) -> None:
+        if self.extractor and self.resting:
+            for monitor in self.monitors.each():
+                monitor.end_shelving(self._look(context), undone)
+            if not undone:
+                self.extractor.forget_conditions()
+            self.monitors.steer(self.extractor)
+        self.resting = False
+
+    def _end_silence(self, context: Context, words: str) -> None:
+        """Close what was opened on the copy. What the records bear out is sent again, under the same id."""
+        *tail, silence = self.provisional
+        silence = replace(silence, summary=f"{self.name}: {words}.")
+        context.output.episodes += [replace(episode, state="closed") for episode in (*tail, silence)]
+        self.provisional = []
+
+    def _look(self, context: Context) -> Look:
+        assert self.extractor
+        return Look(self.name, self.extractor, self.limit, context)
 
     def _start_over(self, context: Context) -> None:
-        self._close_episodes(context)
-        self.baseline = Countdown.of(context.settings.baseline or DEFAULT_BASELINE)
-        self.alerts, self.acceptances = Alerts(self.name), []
-
-    def _close_episodes(self, context: Context) -> None:
-        assert self.extractor
-        for alert in self.alerts.open:
-            self.alerts.close(alert, self.extractor, context)
-        for outage in self.outages.open:
-            self.outages.close(outage, self.extractor, context)
-        self.extractor.forget_outages()
+        for monitor in self.monitors.each():
+            monitor.close_all(self._look(context))
+        self.baseline, self.monitors = Countdown.of(context.settings.baseline_span), Monitors()
+        self.cut, self.resting, self.recalibrate = RollingCut.create(), False, False
 
     def _run(self, run: Run, context: Context) -> Work:
         assert self.extractor
         step_s, first, most = self.extractor.shape.step_s, 0, max(1, VALUES_A_PASS // run.values.shape[1])
+        self.excused_s = 0.0
         if self.shelved:
             first = self.shelved.spend(len(run.times), step_s)
-            self.extractor.skip(first * step_s, learning=False)
+            self.extractor.skip(first * step_s, expected=True)
+        if self.resting and first < len(run.times):
+            self._end_rest(context, undone=False)
         while first < len(run.times):
             rows, learning = min(most, len(run.times) - first), bool(self.baseline)
             rows = self.baseline.spend(rows, step_s) if learning else rows
             part = run if rows == len(run.times) else Run(*(column[first : first + rows] for column in run))
-            windows, unusable = self.extractor.cut_windows(part)
-            context.counts["unusable_values"] += unusable
-            yield from self._judge(windows, context)
+            cut = self.extractor.cut_windows(part)
+            context.counts["unusable_values"] += cut.unusable
+            yield from self._judge(cut.windows, context)
             if learning and not self.baseline:
-                yield from self.fit()
+                yield from self._end_baseline(self.extractor)
             first += rows
 
     def _break(self, pause: Break, context: Context) -> Work:
@@ -236,76 +278,96 @@ class SeriesSource(Source, tag="series", kw_only=True):
             return
         yield from self._judge(self.extractor.close_window(), context)
         seconds = abs(pause.after - pause.before) - pause.step_s if pause.cause == "gap" else 0.0
-        excused = min(seconds, max(0.0, self.shelved.seconds))
-        if not self.shelved or (self.shelved.rows <= 0 and seconds - excused > OUTAGE_S):
-            report_break(context, self.name, pause)
+        excused = min(seconds, max(0.0, self.shelved.seconds) + self.excused_s)
+        if not (self.shelved or excused) or (self.shelved.rows <= 0 and seconds - excused > OUTAGE_S):
+            report_break(
+                context, self.name, pause._replace(before=pause.before + min(excused, self.excused_s))
+            )
         self.shelved.seconds -= excused
         # A short gap is part of the baseline's span; a long one would leave nothing to learn from.
         if 2 * seconds < self.baseline.seconds:
             self.baseline.seconds -= seconds - excused
-        self.extractor.skip(seconds, learning=not excused)
-        if pause.cause == "rate":
-            shape = Shape.for_rate(pause.step_s, self.intake.window_records)
-            if not self.extractor.change_rate(shape):
-                self._start_over(context)
-                self.extractor = Extractor.create(self.intake.channels, shape)
+        self.extractor.skip(seconds, expected=bool(excused))
+        if pause.cause == "rate" and not self.extractor.change_rate(self.intake.shape_at(pause.step_s)):
+            self._start_over(context)
+            self.extractor = self.intake.new_extractor(context.settings, pause.step_s)
+
+    def _end_baseline(self, extractor: Extractor) -> Work:
+        """Unless an event or an oscillation has taken a part of it."""
+        more, extractor.normal.passed_over = extractor.normal.passed_over, 0
+        if more or not self.monitors.learning:
+            self.baseline = Countdown(rows=max(more, _MORE_WINDOWS) * extractor.shape.records)
+        else:
+            yield from self.fit()
 
     def fit(self) -> Work:
         """End the baseline."""
         assert self.extractor
         vectors = self.extractor.fit()
         if vectors is None:
-            self.baseline = Countdown(rows=SPAN // 4 * self.extractor.shape.records)
+            self.baseline = Countdown(rows=_MORE_WINDOWS * self.extractor.shape.records)
             return
         self.baseline = Countdown()
-        jolts = np.flatnonzero(vectors[:, STEP::FEATURE_COUNT].max(axis=1) >= JOIN_Z)
+        jolts = np.flatnonzero(vectors[:, OTHER * FEATURE_COUNT + STEP] >= JOIN_Z)
         self.disturbed_s = float(jolts[0] * self.extractor.shape.window_s) if len(jolts) else None
+        self.monitors.deviations.clear_from = self.extractor.window + 1
+        yield from self._calibrate(vectors)
+
+    def _calibrate(self, vectors: Singles) -> Work:
         healthy = vectors[vectors.max(axis=1) < JOIN_Z]
         scores = yield (healthy if len(healthy) >= SEQUENCE else vectors)[-HISTORY // 2 :], False
         self.limit = round(max(1.0, BASELINE_MARGIN * float(np.quantile(scores, BASELINE_QUANTILE))), 4)
-        self.cut.cuts(scores, 0.5)
-        self.alerts.clear_from = self.extractor.window + 1
+        self.cut = RollingCut.of(scores)
+
+    def _recalibrate(self, extractor: Extractor) -> Work:
+        """Another model scores on another scale, so the limit and the cut come from the last windows."""
+        self.recalibrate, self.typical_scores, history = False, [], extractor.history
+        kept = history.last(KEPT_WINDOWS)
+        vectors = history.vectors[kept][np.isfinite(history.meta[kept, SCORE])]
+        if len(vectors) >= SEQUENCE and self.monitors.learning:
+            yield from self._calibrate(vectors)
+        else:
+            self.cut = RollingCut.create()
 
     def _judge(self, windows: Windows, context: Context) -> Work:
         extractor = self.extractor
         assert extractor
-        if not (fitted := extractor.fitted) and len(windows.times):
-            extractor.remember(windows)
         while len(windows.times):
-            taken, stopped = extractor.advance(windows)
-            if stopped:
-                self.outages.inspect(extractor, context)
-            if fitted:
-                yield from self._score(extractor, taken, stopped, context)
-            if not stopped:
+            alerting = self.monitors.alerting
+            taken, reasons = extractor.advance(windows)
+            if extractor.fitted:
+                history = extractor.history
+                scores = yield history.vectors[history.last(taken + SEQUENCE - 1)], bool(reasons & _URGENT)
+                self._keep_scores(extractor, scores, context)
+            if reasons:
+                self.monitors.inspect(self._look(context), reasons, windows.summaries[taken - 1])
+            if context.gives_scores and (extractor.fitted or alerting or self.monitors.alerting):
+                self._give_scores(extractor, taken, alerting, context)
+            if taken == len(windows.times):
                 return
-            windows = Windows(windows.summaries[taken:], windows.times[taken:])
+            windows = windows.take(slice(taken, None))
 
-    def _score(self, extractor: Extractor, taken: int, stopped: bool, context: Context) -> Work:
-        """Score the last `taken` windows of the history, and act on them."""
-        history, alerting = extractor.history, bool(self.alerts.open)
-        urgent = stopped and (not alerting or extractor.new_onset)
-        scores = yield history.vectors[history.end - taken - SEQUENCE + 1 : history.end], urgent
-        meta = history.meta[history.end - taken : history.end]
-        cuts = self.cut.cuts(scores, context.settings.candidate_share, learn=not alerting)
+    def _keep_scores(self, extractor: Extractor, scores: Floats, context: Context) -> None:
+        """Those of the newest windows."""
+        history, taken, learning = extractor.history, len(scores), self.monitors.learning
+        meta = history.meta[history.last(taken)]
+        cuts = self.cut.cuts(scores, context.settings.candidate_share, learn=learning)
         meta[:, SCORE], meta[:, CUT] = scores, cuts
         self.score, self.threshold = scores.item(-1), cuts.item(-1)
         context.counts["windows"] += taken
         context.counts["candidates"] += int(np.count_nonzero(scores > cuts))
         since_span = self._into_span(extractor)
         for back in reversed(range(since_span, taken, SPAN)):
-            self.span_alerted |= alerting
+            self.span_alerted |= not learning
             self._end_span(history.end - back, SPAN, context)
-        self.span_alerted |= alerting and since_span > 0
-        if alerting:
-            self.alerts.open[-1].score = max(self.alerts.open[-1].score, float(scores.max()))
-        if stopped:
-            self.alerts.inspect(extractor, self.limit, context)
-        if context.gives_scores:
-            alert = np.full(taken, alerting)
-            alert[-1] = bool(self.alerts.open)
-            times, places = meta[:, END].copy(), meta[:, PLACE].copy()
-            context.output.scored.append(Scored(self.name, times, places, scores, cuts, alert))
+        self.span_alerted |= not learning and since_span > 0
+        self.monitors.deviations.note_scores(scores)
+
+    def _give_scores(self, extractor: Extractor, taken: int, was_alerting: bool, context: Context) -> None:
+        columns = extractor.history.meta[extractor.history.last(taken)].T[[END, PLACE, SCORE, CUT]]
+        alert = np.full(taken, was_alerting)
+        alert[-1] = self.monitors.alerting
+        context.output.scored.append(Scored(self.name, columns[0], columns[1], columns[2], columns[3], alert))
 
     def _into_span(self, extractor: Extractor) -> int:
         """Each source has its own phase, or a fleet that started together would end all its spans at once."""
@@ -318,7 +380,6 @@ class SeriesSource(Source, tag="series", kw_only=True):
         if alerted or not length or np.isnan(scores[-1]):
             return
         self.note_span(scores[np.isfinite(scores)])
-        if episode := best_candidate(
-            self.name, self.extractor, slice(end - length, end), self.limit, context.bundle.version
-        ):
+        span = slice(end - length, end)
+        if episode := best_candidate(self.name, self.extractor, span, self.limit, context.bundle.version):
             context.output.episodes.append(episode)

@@ -1,0 +1,86 @@
+"""Swings that are large in engineering units. They need no baseline, so none can hide in one."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from stream_ad.compiled import Row, Table, compiled, table_type
+from stream_ad.features.kinds import kind_of
+from stream_ad.features.power import is_unbalance_part
+from stream_ad.features.spectrum import BINS, FIRST_BIN
+from stream_ad.telemetry.channel import Channel
+
+# The amplitude from which an oscillation is strong, by kind of channel, in the units of `kinds.FLOORS`. Each
+# is about five times the largest ambient mode in the public recordings.
+_STRONG = {"frequency": 0.01, "turn": 0.01, "voltage": 0.003, "flow": 0.05, "angle": 1.0}
+# A lightly loaded line swings by large shares, so a flow counts for little where a voltage can tell.
+_STRONG_BESIDE_VOLTAGE = 0.5
+_NARROW = 12  # a bin's power over the mean of all; a pure tone has 43, and white noise 5 at most
+ROUGH_WINDOWS = 20  # an event makes a channel rough for some windows, and noise for good
+
+# A slow swing of the voltage is told by its turning points. Tuned on the Iberian and the solar recordings.
+_LEG_S = (2.0, 15.0)  # a quicker swing is the spectrum's to find, and a slower one is a regulator at work
+LEAST_LEGS = 3
+
+CHANNEL_SWING = table_type(
+    strong="f8",  # the amplitude that is strong; a share of its level, if its floors are
+    rough="f8",  # and the change from record to record that is
+    has_legs="i4",
+    narrow_size="f8",  # its spectrum's narrow peak, over `strong`
+    rough_windows="i4",
+    legs="i4",  # in a row
+    direction="i4",
+    turning_point="f8",
+    furthest="f8",  # since then
+    leg_s="f8",
+    leg_size="f8",  # of the last whole leg
+    start="f8",  # of the first leg
+)
+
+
+def wire_swings(channels: Sequence[Channel], forms: Sequence[int]) -> Table:
+    swings = np.zeros(len(channels), CHANNEL_SWING)
+    kinds = [
+        "" if is_unbalance_part(it) else kind_of(it, form) for it, form in zip(channels, forms, strict=True)
+    ]
+    swings["strong"] = swings["rough"] = [_STRONG.get(kind, np.inf) for kind in kinds]
+    swings["has_legs"] = np.equal(kinds, "voltage")
+    if {"voltage", "frequency"} & set(kinds):
+        swings["strong"][np.equal(kinds, "flow")] = _STRONG_BESIDE_VOLTAGE
+    swings["turning_point"] = np.nan
+    return swings
+
+
+@compiled
+def narrow_amplitude(spectrum: Row) -> float:
+    """That of the spectrum's highest peak if it is narrow, else 0."""
+    power, peak, total = spectrum.power, 0, 0.0
+    for index in range(BINS):
+        total += power[index]
+        peak = index if power[index] > power[peak] else peak
+    return math.sqrt(power[peak]) if peak >= FIRST_BIN and power[peak] * BINS > _NARROW * total else 0.0
+
+
+@compiled
+def follow_legs(swing: Row, value: float, time: float, window_s: float, least: float) -> None:
+    """A leg runs from one turning point to the next, and is counted as soon as it is `least` long."""
+    swing.leg_s += window_s
+    if math.isnan(swing.turning_point) or swing.leg_s > _LEG_S[1]:
+        swing.turning_point = swing.furthest = value
+        swing.legs, swing.direction, swing.leg_s = 0, 0, 0.0
+    elif swing.direction * (value - swing.furthest) > 0:
+        swing.furthest = value
+    elif not swing.direction:
+        # At rest, the two hold the lowest and the highest level of the last seconds.
+        swing.turning_point, swing.furthest = min(swing.turning_point, value), max(swing.furthest, value)
+        if swing.furthest - swing.turning_point > least > 0:
+            swing.direction = 1 if value == swing.furthest else -1
+            swing.turning_point = swing.turning_point if swing.direction > 0 else swing.furthest
+            swing.furthest, swing.legs, swing.leg_s, swing.start = value, 1, 0.0, time
+    elif abs(value - swing.furthest) > least:
+        swing.legs = swing.legs + 1 if swing.leg_s >= _LEG_S[0] - 1e-6 else 1
+        swing.start = time if swing.legs == 1 else swing.start
+        swing.leg_size = abs(swing.furthest - swing.turning_point)
+        swing.turning_point, swing.furthest = swing.furthest, value
+        swing.direction, swing.leg_s = -swing.direction, 0.0
