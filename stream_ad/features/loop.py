@@ -32,7 +32,7 @@ from stream_ad.features.summary import (
     TURN,
     Windows,
 )
-from stream_ad.features.swings import LEAST_LEGS, ROUGH_WINDOWS, follow_legs, narrow_amplitude
+from stream_ad.features.swings import LEAST_LEGS, ROUGH_WINDOWS, follow_legs, follow_loading, narrow_amplitude
 from stream_ad.features.trends import base_level, follow_trends, measure_changes
 from stream_ad.records import Floats, Singles
 
@@ -129,6 +129,9 @@ def _update_spectra(state: State, levels: Singles, transform: Transform) -> None
             learn = (
                 source.learning and source.windows >= source.learn_spectra_from and spectrum.tone_z < OPEN_Z
             )
+            level = abs(state.events.trends[swing.flow].recent) if swing.flow >= 0 else 0.0
+            if level > 0:
+                follow_loading(swing, spectrum, level if swing.flow == channel else 1 / level)
             update_spectrum(spectrum, baseline, transform, learn)
             amplitude = narrow_amplitude(spectrum)
             swing.narrow_size = amplitude / _scaled(state, channel, swing.strong) if amplitude else 0.0

@@ -14,7 +14,7 @@ BINS = LENGTH // 2
 FIRST_BIN = 1  # of BINS, which start at one cycle; a slower wave is a drift at this length
 EVERY_WINDOWS = 4
 _LOBE_BINS = 3  # a Hann taper spreads a tone over two bins on each side
-_MEMORY_SPECTRA = 900.0  # half an hour of a PMU, like the scales
+MEMORY_SPECTRA = 900.0  # half an hour of a PMU, like the scales
 _AMBIENT_REACH = 1.85  # in RMS amplitudes: Rayleigh noise is above this 3% of the time
 
 # Tuned on the simulated healthy fleet and the injected oscillations:
@@ -151,8 +151,8 @@ def _tone_z(spectrum: Row, scale: float, ratio: Singles) -> float:
 def _learn(spectrum: Row, scale: float, smoothed: Singles) -> None:
     # A young baseline learns fast, and would take a growing tone for usual.
     suspect = spectrum.tone_z > _SUSPECT_Z
-    spectrum.learnt_spectra = min(spectrum.learnt_spectra + (not suspect), _MEMORY_SPECTRA)
-    rate = np.float32(1.0 / (_MEMORY_SPECTRA if suspect else spectrum.learnt_spectra))
+    spectrum.learnt_spectra = min(spectrum.learnt_spectra + (not suspect), MEMORY_SPECTRA)
+    rate = np.float32(1.0 / (MEMORY_SPECTRA if suspect else spectrum.learnt_spectra))
     # It has also seen each bin too seldom, and borrows from the bins beside it.
     borrowed = np.float32(_YOUNG_BORROWING if spectrum.learnt_spectra < _YOUNG_SPECTRA else _BORROWING)
     least = np.float32(max((_LEAST_AMPLITUDE * scale) ** 2, 1e-30))

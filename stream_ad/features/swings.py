@@ -7,8 +7,8 @@ import numpy as np
 
 from stream_ad.compiled import Row, Table, compiled, table_type
 from stream_ad.features.kinds import kind_of
-from stream_ad.features.power import is_unbalance_part
-from stream_ad.features.spectrum import BINS, FIRST_BIN
+from stream_ad.features.power import is_unbalance_part, phasors
+from stream_ad.features.spectrum import BINS, FIRST_BIN, MEMORY_SPECTRA
 from stream_ad.telemetry.channel import Channel
 
 # The amplitude from which an oscillation is strong, by kind of channel, in the units of `kinds.FLOORS`. Each
@@ -17,6 +17,7 @@ _STRONG = {"frequency": 0.01, "turn": 0.01, "voltage": 0.003, "flow": 0.05, "ang
 # A lightly loaded line swings by large shares, so a flow counts for little where a voltage can tell.
 _STRONG_BESIDE_VOLTAGE = 0.5
 _NARROW = 12  # a bin's power over the mean of all; a pure tone has 43, and white noise 5 at most
+_MOST_SCALING = 1e3  # keeps a spectrum finite
 ROUGH_WINDOWS = 20  # an event makes a channel rough for some windows, and noise for good
 
 # A slow swing of the voltage is told by its turning points. Tuned on the Iberian and the solar recordings.
@@ -27,6 +28,8 @@ CHANNEL_SWING = table_type(
     strong="f8",  # the amplitude that is strong; a share of its level, if its floors are
     rough="f8",  # and the change from record to record that is
     has_legs="i4",
+    flow="i4",  # the magnitude that its ambient swings grow with or, for an angle, against; or -1
+    loading="f8",  # that magnitude or its inverse, as its usual spectrum has been scaled for
     narrow_size="f8",  # its spectrum's narrow peak, over `strong`
     rough_windows="i4",
     legs="i4",  # in a row
@@ -49,6 +52,10 @@ def wire_swings(channels: Sequence[Channel], forms: Sequence[int]) -> Table:
     if {"voltage", "frequency"} & set(kinds):
         swings["strong"][np.equal(kinds, "flow")] = _STRONG_BESIDE_VOLTAGE
     swings["turning_point"] = np.nan
+    swings["flow"] = np.where(np.equal(kinds, "flow"), np.arange(len(kinds)), -1)
+    for current in phasors(channels, "current").values():
+        if current.angle >= 0:
+            swings["flow"][current.angle] = current.magnitude
     return swings
 
 
@@ -60,6 +67,17 @@ def narrow_amplitude(spectrum: Row) -> float:
         total += power[index]
         peak = index if power[index] > power[peak] else peak
     return math.sqrt(power[peak]) if peak >= FIRST_BIN and power[peak] * BINS > _NARROW * total else 0.0
+
+
+@compiled
+def follow_loading(swing: Row, spectrum: Row, loading: float) -> None:
+    """Scale a flow's usual spectrum up as soon as its loading rises. It comes down by learning."""
+    if loading > swing.loading > 0:
+        for index in range(BINS):
+            spectrum.usual_power[index] *= min(loading / swing.loading, _MOST_SCALING) ** 2
+    swing.loading = (
+        loading if loading > swing.loading else swing.loading + (loading - swing.loading) / MEMORY_SPECTRA
+    )
 
 
 @compiled

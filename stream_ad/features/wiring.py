@@ -19,6 +19,7 @@ _LEAST_STUCK_RECORDS = 20  # a slow source's rounded values repeat by chance for
 _SLOWEST_SPIKES_S = 5.0  # between records; in a slower source one record may be a whole event
 _MAINS_HZ = (35.0, 75.0)  # every generator has tripped long before either
 _MOST_VOLTS, _MOST_NOMINALS = 2e6, 3.0  # no line is built for more, and no insulation bears more
+_OFFSET = 0.01  # of its level, by which a transducer on a dead bus may read below zero
 _FLOW_FILL_RATIO = 100.0  # a fault's current is some tens of times the load's
 _DEAD_VOLTAGE = 0.05  # EN 50160 calls this an interruption
 _DEAD_CURRENT = 0.01  # IEC 61869-2 sets no accuracy below this
@@ -95,7 +96,15 @@ def _screen_settings(channel: Channel, level: float) -> dict[str, float]:
             _MOST_NOMINALS * channel.nominal if channel.nominal else max(_MOST_VOLTS, _MOST_NOMINALS * level)
         )
         sizes = {"spike": _SPIKE_VOLTAGE, "reported_spike": VOLTAGE_BAND, "dead_share": _DEAD_VOLTAGE}
-        return shared | sizes | {"lowest": -most, "highest": most, "fill_ratio": _MOST_NOMINALS}
+        return (
+            shared
+            | sizes
+            | {
+                "lowest": -_OFFSET * level if level > 0 else -most,
+                "highest": most,
+                "fill_ratio": _MOST_NOMINALS,
+            }
+        )
     if channel.quantity == "current" or channel.role == "power":
         dead_share = _DEAD_CURRENT if channel.quantity else 0.0
         return shared | {"spike": _SPIKE_FLOW, "fill_ratio": _FLOW_FILL_RATIO, "dead_share": dead_share}

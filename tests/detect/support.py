@@ -6,7 +6,7 @@ from replay.simulator.grid import recording
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.offline.scan import scan_frames
-from stream_ad.records import Accept, Layout
+from stream_ad.records import Accept, Frame, Layout
 from stream_ad.settings import Span
 from stream_ad.triage.settings import DeskSettings
 
@@ -15,6 +15,21 @@ SETTINGS = DetectorSettings(baseline=Span(seconds=60))
 
 def healthy(seconds=180, pmus=1, seed=1, source="bus", **options):
     return recording(source, seconds, seed, pmus, **options)
+
+
+def steady(seconds, names, levels, rate_hz=10, noise=1e-4):
+    """White noise, as a share of each level."""
+    times = np.arange(round(seconds * rate_hz)) / rate_hz
+    values = np.random.default_rng(0).normal(1, noise, (len(times), len(names))) * levels
+    return Frame("bus", Layout(tuple(names)), times, values)
+
+
+def three_phases(seconds, zero_sequence=False):
+    names = [f"v{phase}_{part}" for phase in "0abc"[not zero_sequence :] for part in ("mag", "ang")]
+    frame = steady(seconds, names, [10, 0, 1e5, 10, 1e5, -110, 1e5, 130][2 * (not zero_sequence) :])
+    if zero_sequence:
+        frame.values[:, 1] = np.random.default_rng(1).uniform(-180, 180, len(frame))
+    return frame
 
 
 def between(frame, start, end=np.inf):
@@ -41,7 +56,13 @@ def unknown(frame):
 
 
 def accept(episode, undo=False):
-    return Accept(id=episode.id, episodes=[episode.id], sources=[episode.source], undo=undo)
+    """Of an episode, or of an item."""
+    episodes, sources = (
+        (episode.episodes, episode.sources)
+        if hasattr(episode, "sources")
+        else ([episode.id], [episode.source])
+    )
+    return Accept(id=episode.id, episodes=episodes, sources=sources, undo=undo)
 
 
 def scan(*frames, settings=SETTINGS, bundle=None):
@@ -59,7 +80,8 @@ def kinds(found):
 
 def scores(found, source="bus"):
     parts = found.scores[source]
-    return np.concatenate([it.times for it in parts]), np.concatenate([it.score for it in parts])
+    times, score = np.concatenate([it.times for it in parts]), np.concatenate([it.score for it in parts])
+    return times[np.isfinite(score)], score[np.isfinite(score)]
 
 
 class Stream:

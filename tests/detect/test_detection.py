@@ -213,7 +213,7 @@ def test_a_role_override_makes_a_counter_harmless():
 
 
 def test_a_move_of_an_unknown_channel_in_the_baseline_is_warned_of():
-    found = scan(changed(unknown(healthy()), "x", 30, 31, factor=0.9))
+    found = scan(changed(unknown(healthy(400)), "x", 30, 31, factor=0.9), settings=DetectorSettings())
     assert alerts(found) == []
     assert "into the baseline" in found.warnings[0]
 

@@ -57,7 +57,12 @@ class Deviation(Tracked, kw_only=True):
         wave = find_wave(
             extractor, Search(strength * extractor.unknown, extractor.window - self.onset, self.jolted)
         )
-        if wave and self.jolted and not self.wave and not (lasted := has_lasted(wave, self.first_heard)):
+        if (
+            wave
+            and self.jolted
+            and not self.wave
+            and not (lasted := has_lasted(wave, self.first_heard, extractor.shape.window_s))
+        ):
             self.first_heard = wave if lasted is None else self.first_heard
         elif wave and (self.wave is None or wave.sureness > self.wave.sureness):
             self.wave = wave

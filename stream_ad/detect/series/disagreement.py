@@ -8,7 +8,7 @@ from stream_ad.features import trends
 from stream_ad.features.acceptance import FormerBaseline, accept_levels, settle_peers
 from stream_ad.features.events import OPEN
 from stream_ad.features.extractor import NEVER, Extractor
-from stream_ad.features.history import EXPECTED
+from stream_ad.features.history import EXPECTED, SCORE
 from stream_ad.features.hold import hold, release
 from stream_ad.features.kinds import FLOW, FREQUENCY, LEVEL, PEER, RELEASE_Z, SHIFT
 from stream_ad.features.limits import WORSE
@@ -25,6 +25,7 @@ _LOOK_WINDOWS = 4
 class Suspect(Tracked, kw_only=True):
     pmu: int
     calm_looks: int = 0
+    before: float = 0.0
     former: FormerBaseline | None = None
 
 
@@ -73,7 +74,9 @@ class Disagreements(Monitor):
         z = np.where(extractor.unknown | (extractor.holds["held_windows"] > 0), 0.0, extractor.z[:, PEER])
         lead = int(np.argmax(z))
         self.alone_looks, self.looked = self.alone_looks * (window - self.looked <= 2), window
-        if z[lead] < extractor.open_z:
+        if z[lead] < extractor.open_z or not (
+            self.alone_looks or extractor.history.newest[SCORE] >= look.limit
+        ):
             return
         if known := next((it for it in self.open if it.pmu == extractor.pmus[lead]), None):
             known.channels.append(lead)
@@ -137,13 +140,14 @@ class Disagreements(Monitor):
             level, event = history.samples(lead, now).mean(), extractor.grid.events[OPEN, tracked.pmu]
             expected = history.levels[history.end - 1, EXPECTED, lead]
             if tracked.episode.measured and extractor.grid.trends["quantity"][lead] == trends.VOLTAGE:
-                expected = tracked.episode.measured.before
+                expected = tracked.before
             elif (
                 event["onset"] == tracked.onset and extractor.grid.trends["quantity"][lead] == trends.VOLTAGE
             ):
                 expected = extractor.grid.changes["before"][OPEN, lead]
             if np.isfinite(level + expected) or not tracked.episode.measured:
                 measured = wording.measured(extractor, lead, float(expected), float(np.nan_to_num(level)))
+                tracked.before = float(expected)
                 others = tracked.episode.location[1:]
                 saw = (
                     f"{others[0]} saw nothing; the two disagree"

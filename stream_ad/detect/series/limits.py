@@ -14,7 +14,7 @@ from stream_ad.features.limits import (
     VOLTAGE_LIMIT,
     WORSE,
 )
-from stream_ad.features.summary import END
+from stream_ad.features.summary import END, START
 from stream_ad.records import Measured
 
 _QUANTITIES = {FREQUENCY_LIMIT: "frequency", VOLTAGE_LIMIT: "voltage", ROCOF_LIMIT: "ROCOF"}
@@ -73,6 +73,9 @@ class Limits(Monitor):
                 del passed[key]
             else:
                 self.drop_aside(accepted)
+                table["start"][passed.get(key, [])] = extractor.history.newest[
+                    START
+                ]  # what is worse starts now
         for limit in self.open:
             now = passed.pop((limit.pmu, limit.episode.cause), [])
             news = bool(now) and (

@@ -132,7 +132,7 @@ class Oscillations(Monitor):
             return False
         faint = wave.amplitude < _FAINT_SIZE * extractor.strong_amplitudes()[wave.channel]
         if (jolt or (faint and not wave.steady) or self.open) and not (
-            lasted := has_lasted(wave, self.first_heard)
+            lasted := has_lasted(wave, self.first_heard, extractor.shape.window_s)
         ):
             self.first_heard = wave if lasted is None else self.first_heard
             return False
@@ -207,6 +207,9 @@ class Oscillations(Monitor):
         extractor, old = look.extractor, mode.episode
         size = self._measure(mode, look)
         gone = math.ceil(_GONE_LEGS_S / extractor.shape.window_s) if mode.slow else _GONE_WINDOWS
+        unbroken = extractor.spectra["unbroken_windows"][mode.channels].max(initial=0)
+        if mode.wave and not mode.slow and 0 < unbroken < extractor.spectrum_windows + _OLD_LOOK:
+            mode.present = extractor.window  # after a gap the spectra need time to tell
         is_gone = extractor.window - mode.present >= gone
         if mode.aside_for:
             if is_gone or 1 + size > WORSE * old.severity:

@@ -253,7 +253,7 @@ class SeriesSource(Source, tag="series", kw_only=True):
     def _run(self, run: Run, context: Context) -> Work:
         assert self.extractor
         step_s, first, most = self.extractor.shape.step_s, 0, max(1, VALUES_A_PASS // run.values.shape[1])
-        self.excused_s = 0.0
+        self.excused_s *= not len(run.times)
         if self.shelved:
             first = self.shelved.spend(len(run.times), step_s)
             self.extractor.skip(first * step_s, expected=True)

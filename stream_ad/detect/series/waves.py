@@ -26,6 +26,7 @@ _TONE_POWER_SHARE = 0.6  # of its bin's power
 _SLOW_SHARE = 0.4  # of the spread of its samples, which is usual in a source with no spectrum
 _HARMONICS, _HARMONIC_CYCLES = 5, 0.001  # and the error of a frequency, in cycles a sample
 _SAME_HZ = 0.05
+_HEARD_CYCLES = 1.5
 _HEARD_WINDOWS, _HEARD_HZ, _HEARD_SHARE = 8, 0.06, 0.7  # after a jolt a wave keeps its size this long
 
 
@@ -181,7 +182,7 @@ def find_wave(extractor: Extractor, search: Search) -> Wave | None:
     return max(agreeing, key=lambda wave: wave.sureness, default=None)
 
 
-def has_lasted(wave: Wave, first: Wave | None) -> bool | None:
+def has_lasted(wave: Wave, first: Wave | None, window_s: float) -> bool | None:
     """Whether a wave has kept the frequency and size of `first` for long. None if it is another."""
     if (
         first is None
@@ -189,4 +190,4 @@ def has_lasted(wave: Wave, first: Wave | None) -> bool | None:
         or wave.excess < _HEARD_SHARE * first.excess
     ):
         return None
-    return wave.window - first.window >= _HEARD_WINDOWS
+    return wave.window - first.window >= max(_HEARD_WINDOWS, _HEARD_CYCLES / (wave.frequency_hz * window_s))
