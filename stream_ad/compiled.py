@@ -27,6 +27,7 @@ Row = Any
 
 
 def table_type(**fields: Any) -> np.dtype:
+    assert not fields.keys() & set(dir(np.record)), "in plain Python such a field would be hidden"
     return np.dtype((np.record, list(fields.items())))
 
 

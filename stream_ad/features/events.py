@@ -96,8 +96,8 @@ def _begin(state: EventState, pmu: int, window: int, start: float) -> None:
             # The window before may hold the first records of the change, unless that was an earlier event's.
             before = trend.recent if state.events[FINISHED, pmu].active else trend.earlier
             change.before = change.extreme = change.after = before
-            change.size, change.mw, change.lost = 0.0, np.nan, 0
-            change.base, change.noise = base_level(state.trends, channel), noise_of(trend)
+            change.severity, change.mw, change.lost = 0.0, np.nan, 0
+            change.scale, change.noise = base_level(state.trends, channel), noise_of(trend)
 
 
 @compiled
@@ -117,7 +117,7 @@ def _follow_levels(state: EventState, summary: Floats, window: int) -> None:
             if abs(extreme - change.before) > abs(change.extreme - change.before):
                 change.extreme = extreme
             if trend.quantity == VOLTAGE and window - event.onset < _STEP:
-                step = (change.after - change.before) / change.base
+                step = (change.after - change.before) / change.scale
                 event.voltage_step = step if abs(step) > abs(event.voltage_step) else event.voltage_step
 
 
@@ -145,7 +145,7 @@ def _weigh(state: EventState, window: int, strictness: float) -> None:
             size = size_of(trend, changes, channel, event, strictness)
             if _is_recovery(change, origin, window):
                 size = min(size, 1 / WORSE)
-            change.size = max(change.size, size)
+            change.severity = max(change.severity, size)
             event.severity = max(event.severity, size)
 
 

@@ -54,7 +54,7 @@ class GridState(Struct):
         limits["reference"][unset] = levels[channels][unset]
 
     def strong_amplitudes(self) -> Floats:
-        base = self.trends["base"]
+        base = self.trends["base_channel"]
         levels = np.fmax(np.abs(self.trends["earlier"]), LIGHT_SHARE * self.trends["highest_level"])[base]
         return self.swings["strong"] * np.where(base < 0, 1.0, np.maximum(levels, 1e-30))  # type: ignore[no-any-return]
 

@@ -38,10 +38,10 @@ CHANNEL_CHANGE = table_type(
     before="f8",
     extreme="f8",
     after="f8",
-    size="f8",  # 0 if it did not move
+    severity="f8",  # 0 if it did not move
     mw="f8",  # the change of a line's active power; NaN if unknown
     lost="i4",
-    base="f8",  # `trends.base_level` and `trends.noise_of`, at the onset
+    scale="f8",  # `trends.base_level` and `trends.noise_of`, at the onset
     noise="f8",
 )
 
@@ -67,7 +67,7 @@ def _flow_size(trend: Row, change: Row, changes: Table, strictness: float) -> fl
             was, is_now = (was_apparent, apparent) if math.isnan(was) else (was, math.copysign(apparent, was))
         known = trend.line[0] >= 0
         to_mw = line_to_mw(trend.units[0], trend.units[1], changes[trend.line[0]].before) if known else np.nan
-    share = abs(change.extreme - change.before) / max(change.base, abs(change.extreme))
+    share = abs(change.extreme - change.before) / max(change.scale, abs(change.extreme))
     size: float = _ROUTINE_FLOW_SIZE * min(share, 1.0)
     if (
         trend.quantity in (CURRENT, ACTIVE)
@@ -99,7 +99,7 @@ def size_of(trend: Row, changes: Table, channel: int, event: Row, strictness: fl
     if trend.quantity == FREQUENCY:
         return _frequency_size(change, event, strictness)
     if trend.quantity == VOLTAGE:
-        return float(moved / max(strictness * VOLTAGE_STEP * max(change.base, change.extreme / 2), noise))
+        return float(moved / max(strictness * VOLTAGE_STEP * max(change.scale, change.extreme / 2), noise))
     if trend.quantity == LEAD_ANGLE:
         return float(
             moved
@@ -107,6 +107,6 @@ def size_of(trend: Row, changes: Table, channel: int, event: Row, strictness: fl
         )
     if trend.quantity == PHASE_ANGLE:
         return float(moved / max(strictness * PHASE_STEP_DEG, noise))
-    if trend.base >= 0:
+    if trend.base_channel >= 0:
         return _flow_size(trend, change, changes, strictness)
     return float(_ROUTINE_FLOW_SIZE * min(moved, 180.0) / 360)

@@ -43,7 +43,7 @@ CHANNEL_TREND = table_type(
     # What the channel is:
     quantity="i4",
     pmu="i4",
-    base="i4",  # the channel whose level its changes are shares of, or -1
+    base_channel="i4",  # the channel whose level its changes are shares of, or -1
     line=("i4", 3),  # of a current: its voltage, its own angle and the voltage's. -1 is none, or the lead
     has_angles="i4",
     units=("f8", 2),  # of a current: `line_units`. Of a power: the factor to MW
@@ -78,15 +78,15 @@ def _quantity(channel: Channel, form: int, has_jumps: bool) -> int:
 
 def wire_trends(channels: Sequence[Channel], forms: Ints, pmus: Ints, has_jumps: bool) -> Table:
     trends, voltages = np.zeros(len(channels), CHANNEL_TREND), main_voltages(channels)
-    trends["pmu"], trends["base"], trends["line"], trends["units"] = pmus, -1, -1, np.nan
+    trends["pmu"], trends["base_channel"], trends["line"], trends["units"] = pmus, -1, -1, np.nan
     trends["recent"], trends["earlier"], trends["scale"] = np.nan, np.nan, 1.0
     for place, (trend, channel) in enumerate(zip(trends, channels, strict=True)):
         trend["quantity"] = quantity = _quantity(channel, forms[place], has_jumps)
         if quantity in (VOLTAGE, CURRENT, ACTIVE, REACTIVE):
-            trend["base"], trend["units"] = place, power_to_mw(channel)
+            trend["base_channel"], trend["units"] = place, power_to_mw(channel)
         if is_unbalance_part(channel):
             if quantity == VOLTAGE and channel.pmu in voltages:
-                trend["base"] = voltages[channel.pmu].magnitude
+                trend["base_channel"] = voltages[channel.pmu].magnitude
             else:
                 trend["quantity"] = IGNORED
     for current, voltage in lines(channels):
@@ -103,7 +103,7 @@ def wire_trends(channels: Sequence[Channel], forms: Ints, pmus: Ints, has_jumps:
 @compiled
 def base_level(trends: Table, channel: int) -> float:
     """What a channel's changes are shares of, or 1 where they count in its own unit."""
-    base = trends[channel].base
+    base = trends[channel].base_channel
     if base < 0:
         return 1.0
     return float(max(abs(trends[base].earlier), LIGHT_SHARE * trends[base].highest_level))

@@ -41,7 +41,7 @@ def _stands_alone(extractor: Extractor, lead: int) -> bool:
         return False
     onsets = grid.events["onset"][OPEN]
     in_event = ((onsets > 0) & (extractor.window - onsets <= _EVENT_WINDOWS))[pmus] & (
-        grid.changes["size"][OPEN] > 0
+        grid.changes["severity"][OPEN] > 0
     )
     if (in_event & ~own).any() or len(set(pmus[compared])) < 2:
         return False

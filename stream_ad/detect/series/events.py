@@ -31,7 +31,7 @@ class Account(NamedTuple):
 
 
 def _ranked(extractor: Extractor, row: int, pmu: int) -> list[int]:
-    sizes, quantities = extractor.grid.changes["size"][row], extractor.grid.trends["quantity"]
+    sizes, quantities = extractor.grid.changes["severity"][row], extractor.grid.trends["quantity"]
     moved = np.flatnonzero((extractor.grid.trends["pmu"] == pmu) & (sizes > 0)).tolist()
     moved.sort(key=lambda channel: (-sizes[channel], extractor.channels[channel].name))
     plain = (
@@ -64,7 +64,7 @@ def account(look: Look, row: int, pmu: int) -> Account | None:
     clauses += [
         f"the voltage angle jumped by {jump:.2g} deg"
         for jump in jumps
-        if changes["size"][channels].max() >= 1
+        if changes["severity"][channels].max() >= 1
     ]
     line = max(channels, key=lambda it: abs(np.nan_to_num(changes["mw"][it])))
     if abs(mw := float(changes["mw"][line])) >= _TOLD_MW and quantities[line] == trends.CURRENT:
