@@ -49,7 +49,7 @@ _REMARKS = re.compile(r"(notes?|comments?|remarks?|description|unnamed\W*_\d+)?"
 _NEEDS_APOSTROPHE = re.compile(r"[=+\-@'\s].*|.*\s", re.DOTALL)
 
 
-class Row(NamedTuple):
+class MapRow(NamedTuple):
     line: int
     source: str
     channel: str
@@ -98,19 +98,19 @@ def overrides_for(name: str, overrides: Sequence[str]) -> Cells:
 class ChannelMap:
     """The rows of a map, indexed so that one row for each channel of a large fleet stays cheap."""
 
-    def __init__(self, rows: Sequence[Row] = ()) -> None:
+    def __init__(self, rows: Sequence[MapRow] = ()) -> None:
         self.rows = rows
-        self._by_source: defaultdict[str, list[Row]] = defaultdict(list)
+        self._by_source: defaultdict[str, list[MapRow]] = defaultdict(list)
         for row in rows:
             self._by_source[row.source].append(row)
         self._source_patterns = [it for it in self._by_source if is_pattern(it)]
         self.ids = {row.id: (row.source, row.channel) for row in rows if row.id is not None}
 
-    def rows_of(self, source: str) -> list[Row]:
+    def rows_of(self, source: str) -> list[MapRow]:
         patterns = {"", source, *(it for it in self._source_patterns if fnmatchcase(source, it))}
         return sorted(row for it in patterns for row in self._by_source.get(it, ()))
 
-    def matches(self, source: str, names: Sequence[str]) -> Iterator[tuple[Row, list[str]]]:
+    def matches(self, source: str, names: Sequence[str]) -> Iterator[tuple[MapRow, list[str]]]:
         """The source's rows, each with the channels that it is about. A channel's name is no pattern."""
         known = set(names)
         for row in self.rows_of(source):
@@ -121,7 +121,7 @@ class ChannelMap:
             else:
                 yield row, []
 
-    def idle_rows(self, names: Mapping[str, Iterable[str]]) -> list[Row]:
+    def idle_rows(self, names: Mapping[str, Iterable[str]]) -> list[MapRow]:
         """The rows that seem to be about one of these sources, and match none of their channels."""
         found = [match for source, its in names.items() for match in self.matches(source, list(its))]
         sources = {_loosely(source) for source in names}
@@ -157,7 +157,7 @@ def _number(column: str, text: str, unclear_marks: str) -> float:
     return number
 
 
-def _row(line: int, texts: dict[str, str], unclear_marks: str) -> Row:
+def _row(line: int, texts: dict[str, str], unclear_marks: str) -> MapRow:
     source, channel, number = (texts.pop(key, "") for key in ("source", "channel", "id"))
     cells: Cells = {
         key: _number(key, it, unclear_marks) if key in _RANGES else it for key, it in texts.items()
@@ -176,7 +176,7 @@ def _row(line: int, texts: dict[str, str], unclear_marks: str) -> Row:
         raise ValueError(f"low ({cells['low']:g}) must lie below high ({cells['high']:g})")
     if number and not (re.fullmatch(r"[0-9]{1,19}(\.0)?", number) and source and channel):
         raise ValueError("an id is a whole number, on a row that names its source and its channel")
-    return Row(line, source, channel, cells, int(number.removesuffix(".0")) if number else None)
+    return MapRow(line, source, channel, cells, int(number.removesuffix(".0")) if number else None)
 
 
 def _key(cell: str) -> str:
@@ -206,7 +206,7 @@ def _header_at(lines: Sequence[str]) -> tuple[int, str]:
     raise UserError("it has no header with the column 'channel'; start from `inspect FILE --draft-map`")
 
 
-def _rows(text: str, path: Path) -> Iterator[Row]:
+def _rows(text: str, path: Path) -> Iterator[MapRow]:
     lines = io.StringIO(text, newline="").readlines()
     above, separator = _header_at(lines)
     reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True, strict=True)
@@ -215,7 +215,7 @@ def _rows(text: str, path: Path) -> Iterator[Row]:
         rf'{separator}"?-?\d+,\d+"?({separator}|\r|$)', text, re.MULTILINE
     )
     unclear_marks = "," * (separator != ";") + "." * bool(has_decimal_comma)
-    line, ids = above + 1, dict[int, Row]()
+    line, ids = above + 1, dict[int, MapRow]()
     try:
         columns = _columns(next(reader), lambda message: log.warning("%s: %s", path, message))
         line = above + reader.line_num + 1

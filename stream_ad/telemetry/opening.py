@@ -39,6 +39,9 @@ def _open_zip(path: Path) -> IO[bytes]:
             return path.open("rb")
         if len(members) != 1:
             raise UserError(f"it holds {len(members)} files; unpack it and name the ones to read")
+        # Python unpacks the other methods with no bound on memory.
+        if archive.getinfo(members[0]).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise UserError("it is zipped by another method than the usual Deflate; unpack it")
         return archive.open(members[0])
 
 

@@ -15,7 +15,7 @@ from replay.pmu.pcap import packet, pcap
 from stream_ad.errors import UserError
 from stream_ad.telemetry.c37118.config import build_config
 from stream_ad.telemetry.c37118.framing import Splitter, sealed
-from stream_ad.telemetry.c37118.stream import Stream
+from stream_ad.telemetry.c37118.stream import DeviceStream
 from stream_ad.telemetry.files import read_files
 from stream_ad.telemetry.messages import encode_frame
 from stream_ad.telemetry.read_settings import ReadSettings
@@ -52,16 +52,15 @@ def resealed(frame):
     return sealed(frame[:2] + len(frame).to_bytes(2) + frame[4:-2])
 
 
-def fuzz_once(seed, folder, captures=()):
+def fuzz_once(chance, folder, captures=()):
     """The number of records that came out."""
-    chance = random.Random(seed)
     frames = [*chance.choice(STREAMS), *chance.choice(STREAMS)]
     frames = [resealed(mutated(it, chance)) if chance.random() < 0.3 else it for it in frames]
     data = b"".join(frames)
     data = mutated(data, chance) if chance.random() < 0.5 else data
     cuts = sorted([0, len(data), *(chance.randrange(len(data)) for _ in range(5))])
-    if seed % 4:
-        splitter, stream = Splitter(), Stream("pmu")
+    if chance.randrange(4):
+        splitter, stream = Splitter(), DeviceStream("pmu")
         found = [
             it
             for start, end in itertools.pairwise(cuts)
@@ -89,7 +88,7 @@ if __name__ == "__main__":
                 faulthandler.dump_traceback_later(60, exit=True)
             began = time.process_time()
             try:
-                records += fuzz_once(seed, Path(scratch), starts)
+                records += fuzz_once(random.Random(seed), Path(scratch), starts)
             except Exception as error:
                 raise SystemExit(f"seed {seed}: {error!r}") from error
             slowest_s = max(slowest_s, time.process_time() - began)

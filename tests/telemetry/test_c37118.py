@@ -14,7 +14,7 @@ from stream_ad.telemetry.c37118.config import Phasor, build_config, parse_config
 from stream_ad.telemetry.c37118.data import DataFormat
 from stream_ad.telemetry.c37118.framing import FrameType, Splitter, sealed
 from stream_ad.telemetry.c37118.phasor_types import stated_types, with_types
-from stream_ad.telemetry.c37118.stream import Stream
+from stream_ad.telemetry.c37118.stream import DeviceStream
 from stream_ad.telemetry.decoder import Decoder
 from stream_ad.telemetry.files import read_files
 from stream_ad.telemetry.messages import encode_frame
@@ -110,19 +110,19 @@ def test_noise_that_claims_long_frames_takes_bounded_work(monkeypatch):
 
 
 def test_data_waits_for_its_configuration():
-    assert len(magnitudes(Stream(""), FRAMES[1:] + FRAMES[:1])) == 10
+    assert len(magnitudes(DeviceStream(""), FRAMES[1:] + FRAMES[:1])) == 10
 
 
 def test_config_1_serves_until_config_2_comes():
     sent, capability = config(station(1)), config(station(1, scale=1_831_054))
     frames = [build_config(capability, FrameType.CONFIG_1), *data_frames(sent, 1)]
-    assert magnitudes(Stream(""), [*frames, build_config(sent), *frames]) == [398_000, 199_000]
+    assert magnitudes(DeviceStream(""), [*frames, build_config(sent), *frames]) == [398_000, 199_000]
 
 
 @pytest.mark.parametrize(("before", "after"), [(0x400, 0), (0, 0x400)])
 def test_a_new_scale_in_frames_of_the_same_size_is_not_misread(before, after):
     old, new = config(station(1)), config(station(1, scale=2_000_000))
-    stream = Stream("")
+    stream = DeviceStream("")
     frames = [build_config(old), *data_frames(old, 2, stat=before), *data_frames(new, 2, stat=after)]
     assert len(magnitudes(stream, frames)) == 2
     assert stream.needs_config
@@ -130,7 +130,7 @@ def test_a_new_scale_in_frames_of_the_same_size_is_not_misread(before, after):
 
 
 def test_a_change_flag_that_no_configuration_follows_loses_nothing():
-    assert len(magnitudes(Stream(""), FRAMES + data_frames(config(), 100, 10, stat=0x400))) == 110
+    assert len(magnitudes(DeviceStream(""), FRAMES + data_frames(config(), 100, 10, stat=0x400))) == 110
 
 
 def test_segments_out_of_order_repeated_and_across_the_sequence_wrap(tmp_path):
@@ -177,8 +177,9 @@ def test_a_capture_that_cannot_be_read_says_why(tmp_path, frames, cause):
 
 
 @pytest.mark.filterwarnings("error")
-def test_mutated_input_never_crashes(tmp_path):
-    assert sum(fuzz_once(seed, tmp_path) for seed in range(300)) > 500
+@given(st.randoms(use_true_random=False))
+def test_mutated_input_gives_no_more_records_than_it_had_frames(tmp_path_factory, chance):
+    assert fuzz_once(chance, tmp_path_factory.mktemp("fuzz")) <= 10
 
 
 def third(form):
@@ -197,7 +198,7 @@ def test_configuration_frame_3_agrees_with_wireshark(tmp_path, form):
 
 
 def test_configuration_frame_3_in_fragments_and_beside_frame_2():
-    stream, sent = Stream(""), third(15)
+    stream, sent = DeviceStream(""), third(15)
     frames = [*config_3(sent, 100), *data_frames(sent, 1), build_config(sent), *data_frames(sent, 1)]
     first, second = stream.read(frames)
     assert first.layout == second.layout

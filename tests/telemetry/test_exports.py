@@ -268,3 +268,17 @@ def test_a_tag_that_changes_starts_no_new_channels(tmp_path):
     ]
     assert_same(taken(messages, format="influx")[0]["east"], FRAME)
     assert_same(read(written(tmp_path, b"\n".join(it for _, it in messages))).frame, FRAME)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (lambda: "".join(f'{{"k{at}":1}}\n' for at in range(100_000)), "different keys"),
+        (lambda: "".join(f'{{"k{at % 9000}":1}}\n' for at in range(100_000)), "too few keys in common"),
+        (lambda: "[" + "{}," * 3_000_000 + "{}]", "5,000,000 values"),
+    ],
+    ids=["keys", "cells", "array"],
+)
+def test_json_that_would_fill_the_memory_is_refused_first(tmp_path, text, cause):
+    with pytest.raises(UserError, match=cause):
+        read(written(tmp_path, text()))

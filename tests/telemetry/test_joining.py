@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_ad.records import Frame, Layout
-from stream_ad.telemetry.channel_map import ChannelMap, Row
+from stream_ad.telemetry.channel_map import ChannelMap, MapRow
 from stream_ad.telemetry.joining.joiner import Joiner
 from stream_ad.telemetry.joining.measurements import LONG, as_long
 from tests.telemetry.feeds import START, assert_same, by_source, pmu
@@ -138,6 +138,8 @@ def test_sources_that_the_map_gives_one_pmu_are_joined():
         for row in range(0, 300, 5)
         for at, source in enumerate("ab")
     ]
-    found = joined(*parts, channel_map=ChannelMap([Row(1, it, "x", {"pmu": "north"}, None) for it in "ab"]))
+    found = joined(
+        *parts, channel_map=ChannelMap([MapRow(1, it, "x", {"pmu": "north"}, None) for it in "ab"])
+    )
     assert (found.source, found.layout.channels) == ("north", ("a::x", "b::x"))
     np.testing.assert_array_equal(found.values, frame.values[:, :2])

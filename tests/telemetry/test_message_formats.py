@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from deploy.kafka.broker import free_port
 from replay.bench.speed import feed_samples as samples
 from stream_ad.errors import UserError
-from stream_ad.telemetry.channel_map import ChannelMap, Row
+from stream_ad.telemetry.channel_map import ChannelMap, MapRow
 from stream_ad.telemetry.decoder import Decoder
 from stream_ad.telemetry.formats.by_record import RegistryDown
 from stream_ad.telemetry.message_settings import MessageSettings
@@ -29,7 +29,7 @@ FEEDS = {
     samples.arrow: "arrow",
     samples.openpdc: "openpdc",
 }
-IDS = ChannelMap([Row(at, "east", name, {}, at) for at, name in enumerate(pmu().layout.channels, 1)])
+IDS = ChannelMap([MapRow(at, "east", name, {}, at) for at, name in enumerate(pmu().layout.channels, 1)])
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ from stream_ad.service.settings import KafkaSettings
 from stream_ad.telemetry.c37118.config import Config
 from stream_ad.telemetry.c37118.framing import Command, FrameType, idcode_of, runs, type_of
 from stream_ad.telemetry.c37118.phasor_types import with_types
-from stream_ad.telemetry.c37118.stream import Stream
+from stream_ad.telemetry.c37118.stream import DeviceStream
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class Bridge:
             )
         self._endpoint, self._settings, self._stop = endpoint, settings, stop
         self._idcode = 1 if settings.idcode is None else settings.idcode
-        self._streams: dict[int, Stream] = {}
+        self._streams: dict[int, DeviceStream] = {}
         self._configs: dict[int, Config] = {}
         self._names: dict[int, str] = {}
         self._complained: dict[str, float] = {}
@@ -169,7 +169,7 @@ class Bridge:
             if not self._streams:
                 self._idcode = idcode
             if idcode in self._streams or len(self._streams) < _MAX_STREAMS:
-                stream = self._streams.setdefault(idcode, Stream(""))
+                stream = self._streams.setdefault(idcode, DeviceStream(""))
                 records += self._publish(idcode, stream.read(frames), publisher)
         return records
 

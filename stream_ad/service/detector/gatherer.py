@@ -17,7 +17,7 @@ from stream_ad.service.detector.connections import Connections
 from stream_ad.service.detector.factory import DetectorFactory
 from stream_ad.service.detector.intake import SPELL_PAUSE_S, Intake
 from stream_ad.service.detector.partition import PartitionProcessor
-from stream_ad.service.detector.send_order import Held, safe_stamp
+from stream_ad.service.detector.send_order import Pending, safe_stamp
 from stream_ad.service.kafka import Answer, Consumer, TopicPartition
 from stream_ad.service.kafka.columns import Columns, columns_in
 from stream_ad.service.topics import same_topic
@@ -52,7 +52,7 @@ class Gatherer:
         act_offset = min((it.act_offset for it in manifests.values()), default=0)
         manifest = manifests.get(GATHERED) or store.first_manifest(GATHERED, 0, act_offset)
         self.positions = manifest.positions.get(manifest.offset, [])  # of each partition's next message
-        self._held: list[Held] = []
+        self._pending: list[Pending] = []
         self._reading = ExitStack()
         self._consumer: Consumer | None = None
         self._found_at = 0.0
@@ -71,14 +71,14 @@ class Gatherer:
     @property
     def is_behind(self) -> bool:
         ends = self._ends()
-        return any(it.fetched_to < ends.get(at, 0) for at, it in enumerate(self._held))
+        return any(it.fetched_to < ends.get(at, 0) for at, it in enumerate(self._pending))
 
     def answer(self, while_resting: Answer | None) -> Answer | None:
         """The brokers' last word on all partitions together."""
         if not self._consumer:
             return while_resting and Answer(while_resting.at, self.processor.cursor.offset)
         answers = list(dict(self._consumer.answers).values())
-        if len(answers) < len(self._held):
+        if len(answers) < len(self._pending):
             return None
         return Answer(min(it.at for it in answers), sum(it.end for it in answers))
 
@@ -98,10 +98,10 @@ class Gatherer:
         for partition, batches in consumer.poll(0).items():
             for messages in columns_in(batches, stamped=True):
                 if isinstance(messages, Columns):  # the partition's owner sees to an unreadable batch
-                    self._held[partition.partition].add(messages, now)
-        for partition, held in zip(self._partitions(), self._held, strict=True):
-            held.fetched_to = max(held.fetched_to, consumer.position(partition))
-            consumer.set_paused(partition, held.is_full)
+                    self._pending[partition.partition].add(messages, now)
+        for partition, pending in zip(self._partitions(), self._pending, strict=True):
+            pending.fetched_to = max(pending.fetched_to, consumer.position(partition))
+            consumer.set_paused(partition, pending.is_full)
         self._release(now)
         if now - self._found_at > _REST_AFTER_S and not (self.is_behind or self.processor.cursor.replaying):
             log.info("detector: no more scattered records come")
@@ -110,10 +110,10 @@ class Gatherer:
     def close(self) -> None:
         """What is held is fetched again when reading goes on."""
         self._reading.close()
-        self._consumer, self._held = None, []
+        self._consumer, self._pending = None, []
 
     def _partitions(self) -> list[TopicPartition]:
-        return [TopicPartition(self._topic, at) for at in range(len(self._held))]
+        return [TopicPartition(self._topic, at) for at in range(len(self._pending))]
 
     def _ends(self) -> dict[int, int]:
         return (
@@ -151,7 +151,7 @@ class Gatherer:
             starts = [_next_scattered(manifests.get(at), start) for at, start in enumerate(starts)]
         missed = sum(max(0, firsts[it] - start) for it, start in zip(partitions, starts, strict=True))
         self.positions = [max(start, firsts[it]) for it, start in zip(partitions, starts, strict=True)]
-        self._held = [*map(Held, self.positions)]
+        self._pending = [*map(Pending, self.positions)]
         processor.cursor.advance(sum(self.positions))
         if missed:
             recovery.report_retention(processor, missed)
@@ -164,15 +164,19 @@ class Gatherer:
 
     def _release(self, now: float) -> None:
         """Score what was sent before anything that is still to come."""
-        processor, stamp = self.processor, safe_stamp(self._held, self._ends(), now)
+        processor, stamp = self.processor, safe_stamp(self._pending, self._ends(), now)
         # After a restart, a snapshot's sources join in at exactly the positions at which it was taken.
         stop = processor.manifest.positions.get(processor.cursor.next_stop or -1)
-        limits = [_NO_LIMIT] * len(self._held) if stop is None else [*stop, *self.positions[len(stop) :]]
+        limits = [_NO_LIMIT] * len(self._pending) if stop is None else [*stop, *self.positions[len(stop) :]]
         if stop is not None:
-            unfinished = [it for it, limit in zip(self._held, limits, strict=True) if it.fetched_to < limit]
+            unfinished = [
+                it for it, limit in zip(self._pending, limits, strict=True) if it.fetched_to < limit
+            ]
             stamp = min((it.newest + it.is_full for it in unfinished), default=math.inf)
-        taken = [(at, it) for at, held in enumerate(self._held) for it in held.take(stamp, limits[at])]
-        reached = [min(it.position, limit) for it, limit in zip(self._held, limits, strict=True)]
+        taken = [
+            (at, it) for at, pending in enumerate(self._pending) for it in pending.take(stamp, limits[at])
+        ]
+        reached = [min(it.position, limit) for it, limit in zip(self._pending, limits, strict=True)]
         if reached == self.positions:
             return
         factory = self._factory

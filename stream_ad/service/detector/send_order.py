@@ -11,7 +11,7 @@ from stream_ad.service.kafka.columns import Columns
 
 # A producer's batches for different partitions reach their brokers up to this far apart.
 HOLD_S = 0.5
-MOST_HELD_MESSAGES = 100_000  # of one partition, beyond which it is not fetched
+MOST_PENDING_MESSAGES = 100_000  # of one partition, beyond which it is not fetched
 
 
 @dataclass
@@ -21,7 +21,7 @@ class _Piece:
 
 
 @dataclass
-class Held:
+class Pending:
     """One partition's messages that are fetched and not yet scored."""
 
     fetched_to: int
@@ -37,7 +37,7 @@ class Held:
 
     @property
     def is_full(self) -> bool:
-        return self.count > MOST_HELD_MESSAGES
+        return self.count > MOST_PENDING_MESSAGES
 
     def add(self, messages: Columns, now: float) -> None:
         messages.stamps = list(accumulate(messages.stamps, max, initial=self.newest))[1:]
@@ -60,15 +60,18 @@ class Held:
         return taken
 
 
-def safe_stamp(held: Sequence[Held], ends: Mapping[int, int], now: float) -> float:
+def safe_stamp(pending: Sequence[Pending], ends: Mapping[int, int], now: float) -> float:
     """No message sent before this is still to come. `ends` has the brokers' word on each partition."""
     # A partition that is behind or still receiving has been heard only up to its newest message.
     open_ended = [
-        it for at, it in enumerate(held) if it.fetched_to < ends.get(at, math.inf) or now - it.heard < HOLD_S
+        it
+        for at, it in enumerate(pending)
+        if it.fetched_to < ends.get(at, math.inf) or now - it.heard < HOLD_S
     ]
     limit = min((it.newest + it.is_full for it in open_ended), default=math.inf)
     # One that has been quiet may be about to get what was sent along with the others' newest.
     fresh = (
-        next((p.messages.stamps[0] for p in it.pieces if now - p.arrived < HOLD_S), math.inf) for it in held
+        next((p.messages.stamps[0] for p in it.pieces if now - p.arrived < HOLD_S), math.inf)
+        for it in pending
     )
-    return limit if len(open_ended) == len(held) else min(limit, *fresh)
+    return limit if len(open_ended) == len(pending) else min(limit, *fresh)

@@ -15,7 +15,7 @@ from stream_ad.errors import UserError
 from stream_ad.records import Frame
 from stream_ad.telemetry.c37118.framing import MAX_FRAME_BYTES, SYNC, FrameType, Splitter, idcode_of, type_of
 from stream_ad.telemetry.c37118.packets import PCAP_MAGIC, PCAPNG_MAGIC, CutShort, Segment, segments
-from stream_ad.telemetry.c37118.stream import UNKNOWN_VERSION, Stream
+from stream_ad.telemetry.c37118.stream import UNKNOWN_VERSION, DeviceStream
 from stream_ad.telemetry.opening import open_bytes
 from stream_ad.telemetry.recording import Chunk, Reading, Recording
 
@@ -94,8 +94,10 @@ class _Flow:
 class _Capture:
     def __init__(self, path: Path, source: str, reading: Reading) -> None:
         self._path, self._source, self._reading = path, source, reading
-        self._streams: dict[tuple[_Origin, int], Stream] = {}
-        self._lone: dict[Stream, set[bool]] = {}  # of those with one origin: whether their frames were data
+        self._streams: dict[tuple[_Origin, int], DeviceStream] = {}
+        self._lone: dict[
+            DeviceStream, set[bool]
+        ] = {}  # of those with one origin: whether their frames were data
         self._has_sync_words = False
         self._damaged = self._rows = 0
 
@@ -129,7 +131,7 @@ class _Capture:
                 log.warning("%s: the capture is cut short or damaged; read up to there", self._path)
         yield from map(self._closed, flows.values())
 
-    def _partner(self, origin: _Origin, idcode: int) -> Stream | None:
+    def _partner(self, origin: _Origin, idcode: int) -> DeviceStream | None:
         """A device may answer commands over TCP and send its data over UDP, which is one stream."""
         for (other, its_idcode), stream in self._streams.items():
             is_alike = (other.address, its_idcode) == (
@@ -141,18 +143,18 @@ class _Capture:
                 return stream
         return None
 
-    def _new_stream(self, origin: _Origin, idcode: int) -> Stream:
+    def _new_stream(self, origin: _Origin, idcode: int) -> DeviceStream:
         """The first takes the file's name; others add their address and ID code, and ports if need be."""
         address = f"{ip_address(origin.address)}" if origin.address else ""
         if any((it.address, its_idcode) == (origin.address, idcode) for it, its_idcode in self._streams):
             address += "".join(f":{port}" for port in origin.ports) + "u" * (not origin.is_tcp)
-        stream = Stream(
+        stream = DeviceStream(
             "/".join(filter(None, (self._source, address, str(idcode)))) if self._streams else self._source
         )
         self._lone[stream] = set()
         return stream
 
-    def _stream(self, origin: _Origin, frame: bytes) -> Stream:
+    def _stream(self, origin: _Origin, frame: bytes) -> DeviceStream:
         key = origin, idcode_of(frame)
         if key not in self._streams:
             if len(self._streams) == _MAX_STREAMS:
@@ -162,7 +164,7 @@ class _Capture:
             self._lone[stream].add(type_of(frame) == FrameType.DATA)
         return stream
 
-    def _borrow_format(self, stream: Stream, frames: list[bytes]) -> None:
+    def _borrow_format(self, stream: DeviceStream, frames: list[bytes]) -> None:
         """A connection from before the capture has shown no configuration. Its device's other one may fit."""
         place = next(
             (origin.address, idcode) for (origin, idcode), it in self._streams.items() if it is stream
@@ -178,7 +180,7 @@ class _Capture:
                 stream.format = other.format
                 return
 
-    def _read(self, batches: dict[Stream, list[bytes]]) -> Iterator[Frame]:
+    def _read(self, batches: dict[DeviceStream, list[bytes]]) -> Iterator[Frame]:
         lacking = {it for it, frames in batches.items() if not it.format and not any(map(type_of, frames))}
         for stream in sorted(batches, key=lacking.__contains__):
             if stream in lacking:
@@ -188,7 +190,7 @@ class _Capture:
                 yield frame
 
     def _decoded(self) -> Iterator[Frame]:
-        batches: dict[Stream, list[bytes]] = defaultdict(list)
+        batches: dict[DeviceStream, list[bytes]] = defaultdict(list)
         size = 0
         for origin, frames in self._frames():
             for frame in frames:

@@ -11,15 +11,15 @@ from stream_ad.telemetry.c37118.data import DataFormat
 from stream_ad.telemetry.c37118.framing import HEADER, LAST_VERSION, FrameType, runs, type_of, version_of
 
 # Devices that only broadcast repeat their configuration once a minute.
-MAX_HELD_FRAMES = 8192
-MAX_HELD_BYTES = 32 << 20
+MAX_WAITING_FRAMES = 8192
+MAX_WAITING_BYTES = 32 << 20
 UNKNOWN_VERSION = "unreadable frame version"
 _CHANGE_PATIENCE_S = 3
 _LAST_FRAGMENT = 0xFFFF
 _MAX_FRAGMENTS = 64
 
 
-class Stream:
+class DeviceStream:
     """Data that comes before its configuration, or just as STAT announces a new one, waits for it."""
 
     def __init__(self, source: str) -> None:
@@ -28,13 +28,13 @@ class Stream:
         self.dropped: Counter[str] = Counter()  # frames, by reason
         self._kind = FrameType.CONFIG_1  # of the configuration in force
         self._fragments: list[bytes] = []
-        self._held: deque[bytes] = deque()
-        self._held_bytes = 0
+        self._waiting: deque[bytes] = deque()
+        self._waiting_bytes = 0
         self._change_flags: int | None = None
 
     @property
     def needs_config(self) -> bool:
-        return self.format is None or bool(self._held)
+        return self.format is None or bool(self._waiting)
 
     def read(self, frames: Sequence[bytes]) -> Iterator[Frame]:
         for run in runs(frames):
@@ -48,9 +48,9 @@ class Stream:
 
     def flush(self) -> Iterator[Frame]:
         """Stop waiting, and read what fits the configuration at hand."""
-        fitting = [frame for frame in self._held if self.format and len(frame) == self.format.size]
-        self.dropped["no matching configuration"] += len(self._held) - len(fitting)
-        self._held, self._held_bytes = deque(), 0
+        fitting = [frame for frame in self._waiting if self.format and len(frame) == self.format.size]
+        self.dropped["no matching configuration"] += len(self._waiting) - len(fitting)
+        self._waiting, self._waiting_bytes = deque(), 0
         if self.format and fitting:
             self._change_flags = self.format.change_flags(fitting[-1:])[0]
             yield self.format.decode(fitting, self.source)
@@ -71,7 +71,7 @@ class Stream:
             return
         config, kind = parse_config(*whole), FrameType(type_of(frame))
         # Frame 1 says only what could be sent. Frames 2 and 3 may name the same channels differently.
-        is_news = kind != FrameType.CONFIG_1 and bool(self._held)
+        is_news = kind != FrameType.CONFIG_1 and bool(self._waiting)
         if config is None:
             self.dropped["bad configuration"] += 1
         elif self._kind in (kind, FrameType.CONFIG_1) or is_news or self._has_misfits():
@@ -81,11 +81,11 @@ class Stream:
             yield from self.flush()
 
     def _has_misfits(self) -> bool:
-        return bool(self._held) and (self.format is None or len(self._held[-1]) != self.format.size)
+        return bool(self._waiting) and (self.format is None or len(self._waiting[-1]) != self.format.size)
 
     def _data(self, frames: list[bytes]) -> Iterator[Frame]:
         form = self.format
-        if form and len(frames[0]) == form.size and not self._held:
+        if form and len(frames[0]) == form.size and not self._waiting:
             # The 2005 edition raises the flag after a change, and the 2011 edition lowers it at one.
             flags = form.change_flags(frames)
             self._change_flags = flags[0] if self._change_flags is None else self._change_flags
@@ -93,11 +93,11 @@ class Stream:
             if steady:
                 yield form.decode(frames[:steady], self.source)
             frames = frames[steady:]
-        self._held += frames
-        self._held_bytes += sum(map(len, frames))
-        waited_s = len(self._held) * (form.config.period_s or 1) if form else 0
+        self._waiting += frames
+        self._waiting_bytes += sum(map(len, frames))
+        waited_s = len(self._waiting) * (form.config.period_s or 1) if form else 0
         if waited_s > _CHANGE_PATIENCE_S and not self._has_misfits():
             yield from self.flush()
-        while len(self._held) > MAX_HELD_FRAMES or self._held_bytes > MAX_HELD_BYTES:
-            self._held_bytes -= len(self._held.popleft())
+        while len(self._waiting) > MAX_WAITING_FRAMES or self._waiting_bytes > MAX_WAITING_BYTES:
+            self._waiting_bytes -= len(self._waiting.popleft())
             self.dropped["no matching configuration"] += 1

@@ -26,7 +26,7 @@ _PAUSE_S, _FIRST_PAUSE_S = 2.0, 15.0
 
 
 @dataclass
-class Watch:
+class PartsWatch:
     """Looks at a source's records for signs that each is only a part of one."""
 
     records: int = 0
@@ -35,6 +35,10 @@ class Watch:
     last_time: float = 0.0
     layout: Layout | None = None
     changes: int = 0
+    plain_layout: Layout | None = None  # one that needs no more looking at
+
+    def note_whole(self, untouched: Frame | None) -> None:
+        self.plain_layout = untouched.layout if untouched and self.records >= _WATCHED_RECORDS else None
 
     def sees_parts(self, frame: Frame) -> bool:
         if self.records >= _WATCHED_RECORDS and frame.layout == self.layout:
@@ -70,6 +74,10 @@ class _Source:
     owners: dict[str, str] = field(default_factory=dict)  # the series that has each channel's plain name
     newest: dict[str, float] = field(default_factory=dict)  # each series' last stamp
     assembly: Assembly | None = None
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        return bool(self.good_codes or self.owners or self.assembly)
 
 
 _STORED = StoredFormat("joining state", _Source)
@@ -112,16 +120,21 @@ class Joiner:
         self.late = 0  # measurements that came after their record had been given out
         self._sources: defaultdict[str, _Source] = defaultdict(_Source)
         self._quiet_since: dict[str, float] = {}
-        self._watches: defaultdict[str, Watch] = defaultdict(Watch)
+        self._watches: defaultdict[str, PartsWatch] = defaultdict(PartsWatch)
 
     def step(self, frames: Iterable[Frame]) -> list[Frame]:
         whole: list[Frame] = []
         parts: defaultdict[str, list[Frame]] = defaultdict(list)
         for frame in frames:
+            watch = self._watches.get(frame.source)
+            if watch and watch.plain_layout is frame.layout and not frame.series:
+                watch.last_time = frame.times[-1]
+                whole.append(frame)
+                continue
             joint = self._joint.joint_name(frame.source)
             name, is_joint = joint or frame.source, bool(joint)
             source = self._sources[name]
-            frame = with_quality_applied(frame, source.good_codes)
+            sent, frame = frame, with_quality_applied(frame, source.good_codes)
             frame = as_part_of(frame, name) if is_joint else frame
             if frame.series:
                 frame = _apart(frame, source.owners, source.newest)
@@ -129,6 +142,7 @@ class Joiner:
                 if not (is_joint or is_long(frame.layout)) and (
                     not self._watches[name].sees_parts(frame) or holds_independent_rows(frame)
                 ):
+                    self._watches[name].note_whole(frame if frame is sent else None)
                     whole.append(frame)
                     continue
                 # What showed the parts in this step is joined along with them.
@@ -151,7 +165,7 @@ class Joiner:
 
     def names(self) -> list[str]:
         """The sources that have something to keep."""
-        return [name for name, it in self._sources.items() if it.good_codes or it.owners or it.assembly]
+        return [name for name, it in self._sources.items() if it.is_worth_keeping]
 
     def idle(self, now: float) -> list[Frame]:
         """Give out what waits for sources that have paused. Call it only while no input is waiting."""
@@ -173,7 +187,7 @@ class Joiner:
     def snapshot(self, source: str) -> bytes:
         """Empty where there is nothing to keep."""
         state = self._sources.get(source)
-        return _STORED.pack(state) if state and (state.good_codes or state.owners or state.assembly) else b""
+        return _STORED.pack(state) if state and state.is_worth_keeping else b""
 
     def restore(self, source: str, snapshot: bytes) -> None:
         self.forget(source)

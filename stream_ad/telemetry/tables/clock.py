@@ -13,7 +13,7 @@ from stream_ad.errors import UserError
 from stream_ad.records import Floats
 from stream_ad.telemetry.read_settings import DateOrder, ReadSettings, TimeUnit
 from stream_ad.telemetry.tables.cells import BadCell, column_kind, flags, integers, is_text, texts
-from stream_ad.telemetry.tables.columns import Columns
+from stream_ad.telemetry.tables.columns import ColumnUses
 from stream_ad.telemetry.tables.local_time import LocalTime, Series
 from stream_ad.telemetry.tables.stamps import DAY_S, Stamps, date_order, dates_in, parse_stamps
 from stream_ad.telemetry.tables.table import Table
@@ -59,10 +59,10 @@ def _from_nanoseconds(column: pa.Array, is_utc: bool, period_s: int = 0) -> Stam
     return Stamps(whole, nanoseconds / 1e9, np.full(len(column), 0 if is_utc else np.nan), period_s)
 
 
-class Clock:
+class TableClock:
     """Reads the batches of one table in order: midnight and the end of summer time need the past."""
 
-    def __init__(self, table: Table, found: Columns, settings: ReadSettings) -> None:
+    def __init__(self, table: Table, found: ColumnUses, settings: ReadSettings) -> None:
         columns, fraction = found.time, found.fraction
         self._table, self._columns, self._fraction, self._parts = table, columns, fraction, found.time_parts
         self._last, self._carried_s = np.nan, 0.0

@@ -33,7 +33,7 @@ _LONGEST_NAME = MAX_NAME_LENGTH - 16  # leaves room for a unit and a number
 _UNIX_2000_S = 946_684_800
 
 
-class Columns:
+class ColumnUses:
     """Each field holds positions in the table. A column serves one purpose, and what is left is a channel."""
 
     def __init__(self, table: Table, settings: ReadSettings) -> None:

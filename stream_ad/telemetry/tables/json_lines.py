@@ -18,6 +18,9 @@ from stream_ad.telemetry.tables.table import Table, flattened
 
 _SAMPLE_ROWS = 5000
 _MAX_DOCUMENT_CHARS = 64 << 20
+_MAX_DOCUMENT_VALUES = 5_000_000  # about as many as 64 MiB of records hold; each takes up to 200 bytes
+_MAX_CELLS = 32 << 20
+_KEY = re.compile(r'[{,]\s*"((?:[^"\\]|\\.)*+)"\s*:')
 
 
 def _cells(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
@@ -32,8 +35,7 @@ def _as_text(records: list[Any]) -> pa.RecordBatch:
     """Records whose fields change type, which Arrow refuses, as columns of text."""
     rows = [dict(_cells(record)) for record in records]
     names = dict.fromkeys(name for row in rows for name in row)
-    if len(names) > MAX_CHANNELS:
-        raise UserError(f"its records have more than {MAX_CHANNELS:,} different keys; split it")
+    _refuse_sparse(len(rows), len(names))
     return pa.RecordBatch.from_pydict(
         {name: pa.array([row.get(name) for row in rows], pa.string()) for name in names}
     )
@@ -53,17 +55,35 @@ def _decoded(block: str, first_line: int) -> Iterator[Any]:
             yield record
 
 
+def _refuse_sparse(rows: int, keys: int) -> None:
+    """A table has a cell for each key in each row, however few of them a record fills."""
+    if keys > MAX_CHANNELS:
+        raise UserError(f"its records have more than {MAX_CHANNELS:,} different keys; split it")
+    if rows * keys > _MAX_CELLS:
+        raise UserError("its records have too few keys in common; split it, or write the long form")
+
+
+def _read(data: bytes, schema: pa.Schema, other_keys: str) -> pa.Table:
+    return pyarrow.json.read_json(
+        pa.BufferReader(data),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=other_keys),
+    )
+
+
 def _parsed(block: str, first_line: int) -> pa.RecordBatch:
-    data = block.encode()
+    data, line = block.encode(), block.lstrip().partition("\n")[0]
     try:
-        first = json.loads(block.lstrip().partition("\n")[0])
+        first = json.loads(line)
         # Left to itself, Arrow takes stamps for UTC and drops their zone.
         strings = pa.schema((key, pa.string()) for key, value in first.items() if isinstance(value, str))
-        table = pyarrow.json.read_json(
-            pa.BufferReader(data),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=strings),
-        )
+        like_first = _read(line.encode(), strings, "infer").schema
+        _refuse_sparse(data.count(b"\n"), len(like_first))
+        try:
+            table = _read(data, like_first, "error")
+        except pa.ArrowInvalid:
+            _refuse_sparse(data.count(b"\n"), len(set(_KEY.findall(block))))
+            table = _read(data, strings, "infer")
         order = [*first, *(name for name in table.column_names if name not in first)]
         return flattened(table.select(order).combine_chunks().to_batches()[0])
     except (ValueError, AttributeError, IndexError):
@@ -71,6 +91,8 @@ def _parsed(block: str, first_line: int) -> pa.RecordBatch:
 
 
 def _document(text: str) -> pa.RecordBatch:
+    if sum(map(text.count, ",[{")) > _MAX_DOCUMENT_VALUES:
+        raise UserError(f"a JSON array may hold {_MAX_DOCUMENT_VALUES:,} values; write one record a line")
     try:
         records = json.loads(text)
     except ValueError as error:
@@ -103,6 +125,7 @@ def open_json(path: Path, settings: ReadSettings, is_array: bool) -> Table:
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             if name not in samples or not len(samples[name]):
                 samples[name] = pa.concat_arrays([column.drop_null()[:_SAMPLE_ROWS]])
+        _refuse_sparse(len(batch), len(samples))
     if any(name.startswith("payload.") for name in samples) and all(
         re.match(r"schema(\.|$)|payload\.", it) for it in samples
     ):

@@ -14,15 +14,15 @@ from stream_ad.errors import UserError
 from stream_ad.records import Flags, Floats, Frame, Ints
 from stream_ad.telemetry.datasets import has_odds_names, is_anomalous, is_ics
 from stream_ad.telemetry.joining.files import joined_chunks, joined_if_in_blocks
-from stream_ad.telemetry.joining.joiner import Watch
+from stream_ad.telemetry.joining.joiner import PartsWatch
 from stream_ad.telemetry.joining.measurements import SOURCE_TAGS, with_tags
 from stream_ad.telemetry.joining.quality import quality_columns, with_quality_applied
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.recording import Chunk, Reading, Recording, Texts
 from stream_ad.telemetry.spill import Spill
 from stream_ad.telemetry.tables.cells import BadCell, categories, flags, is_text, texts
-from stream_ad.telemetry.tables.clock import Clock
-from stream_ad.telemetry.tables.columns import Columns
+from stream_ad.telemetry.tables.clock import TableClock
+from stream_ad.telemetry.tables.columns import ColumnUses
 from stream_ad.telemetry.tables.series import SeriesGuard
 from stream_ad.telemetry.tables.table import Table
 
@@ -57,9 +57,9 @@ def _backwards(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
 class TableReader:
     def __init__(self, table: Table, path: Path, source: str, settings: ReadSettings) -> None:
         self._table, self._path, self._source, self._rate_hz = table, path, source, settings.rate
-        self._columns = columns = Columns(table, settings)
+        self._columns = columns = ColumnUses(table, settings)
         try:
-            self._clock = Clock(table, columns, settings) if columns.time else None
+            self._clock = TableClock(table, columns, settings) if columns.time else None
         except BadCell as error:
             raise self._located(error, columns.time[0], error.row) from None
         self._independent = not (self._clock or settings.rate) and has_odds_names(columns.layout)
@@ -99,7 +99,7 @@ class TableReader:
         if columns.signal is not None:
             reading.format += f", long form with signals in {names[columns.signal]!r}"
         is_tagged = bool(columns.tags) or columns.packed_tags is not None
-        if columns.signal is not None or is_tagged or (self._clock and Watch().sees_parts(first.frame)):
+        if columns.signal is not None or is_tagged or (self._clock and PartsWatch().sees_parts(first.frame)):
             chunks = joined_chunks(chunks)
         elif (steps < 0).sum() > 1 + 10 * (steps > 0).sum():
             reading.clock += ", newest first"
