@@ -1,7 +1,6 @@
 """The console's views over a finished recording, as one file."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -23,14 +22,13 @@ def _thinned(trace: ScoreTrace, points: int) -> ScoreTrace:
     return ScoreTrace(times[kept].round(3).tolist(), rounded, trace.threshold, trace.limit)
 
 
-def write_report(
-    path: Path,
+def render_report(
     items: Iterable[Item],
     sources: list[SourceStatus],
     scores: dict[str, ScoreTrace],
     warnings: Sequence[str] = (),
     events: Sequence[Event] = (),
-) -> None:
+) -> str:
     points = min(POINTS_PER_SOURCE, max(100, POINTS_IN_ALL // max(len(scores), 1)))
     recording = {
         "items": [item for item in items if item.merged_into is None],
@@ -39,4 +37,4 @@ def write_report(
         "events": list(events),
         "scores": [(name, _thinned(trace, points)) for name, trace in scores.items()],
     }
-    path.write_text(render_page(recording), encoding="utf-8")
+    return render_page(recording)

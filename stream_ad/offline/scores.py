@@ -13,7 +13,7 @@ from stream_ad.detect.detector import Scored
 from stream_ad.records import Flags, Floats, Ints, ScoreTrace, SourceStatus
 from stream_ad.spreadsheet import as_text
 
-HEADER = b"source,row,time,score,threshold,candidate,alert\n"
+COLUMNS = ["source", "row", "time", "score", "threshold", "candidate", "alert"]
 
 
 class RowsRead(NamedTuple):
@@ -50,9 +50,8 @@ def score_trace(windows: Sequence[Scored], status: SourceStatus) -> ScoreTrace:
     return ScoreTrace(times, score, status.threshold or 0.0, status.limit or 1.0)
 
 
-def write_scores(
-    path: Path, files: Iterable[Path], read: Sequence[RowsRead], scores: dict[str, list[Scored]]
-) -> None:
+def score_table(files: Iterable[Path], read: Sequence[RowsRead], scores: dict[str, list[Scored]]) -> pa.Table:
+    """In the order of the files, and of their rows."""
     totals: Counter[str] = Counter()
     for part in read:
         totals[part.source] += len(part.rows)
@@ -64,16 +63,23 @@ def write_scores(
         done[part.source] = rows.stop
         score, threshold, alert = (column[rows] for column in columns[part.source])
         arrays = [
-            pa.repeat(as_text(part.source), len(part.rows)),
+            pa.repeat(part.source, len(part.rows)),
             part.rows,
             part.times,
             *(pa.array(column, mask=np.isnan(column)) for column in (score, threshold)),
             *(column.astype(np.int8) for column in (score > threshold, alert)),
         ]
-        tables.setdefault(part.path, []).append(pa.table(arrays, names=HEADER.decode().strip().split(",")))
-    plain = not any(character in source for source in totals for character in ',"\r\n')
+        tables.setdefault(part.path, []).append(pa.table(arrays, names=COLUMNS))
+    return pa.concat_tables([pa.concat_tables(parts).sort_by("row") for parts in tables.values() if parts])
+
+
+def write_scores(path: Path, table: pa.Table) -> None:
+    coded = table["source"].combine_chunks().dictionary_encode()
+    sources = [as_text(source) for source in coded.dictionary.to_pylist()]
+    plain = not any(character in source for source in sources for character in ',"\r\n')
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none" if plain else "needed")
     with path.open("wb") as out:
-        out.write(HEADER)
-        for parts in filter(None, tables.values()):
-            pyarrow.csv.write_csv(pa.concat_tables(parts).sort_by("row"), out, options)
+        out.write(",".join(COLUMNS).encode() + b"\n")
+        pyarrow.csv.write_csv(
+            table.set_column(0, "source", pa.array(sources).take(coded.indices)), out, options
+        )

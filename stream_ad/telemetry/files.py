@@ -28,12 +28,12 @@ from stream_ad.telemetry.role_settings import RoleSettings
 from stream_ad.telemetry.tables.comtrade_file import is_comtrade, open_comtrade, sibling
 from stream_ad.telemetry.tables.delimited import open_delimited
 from stream_ad.telemetry.tables.flux import is_flux, open_flux
-from stream_ad.telemetry.tables.formats import open_arff, open_parquet, open_workbook
+from stream_ad.telemetry.tables.formats import open_arff, open_batch, open_parquet, open_workbook
 from stream_ad.telemetry.tables.json_lines import open_json
 from stream_ad.telemetry.tables.reader import TableReader
 from stream_ad.telemetry.tables.table import Table
 
-__all__ = ["Chunk", "in_time_order", "open_recording", "read_files", "source_names"]
+__all__ = ["Chunk", "in_time_order", "open_recording", "read_batch", "read_files", "source_names"]
 
 log = logging.getLogger(__name__)
 
@@ -193,6 +193,15 @@ def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
 
 def in_time_order(recording: Recording) -> Iterator[Chunk]:
     return _read_ahead(recording.chunks) if recording.one_source else merged([recording.chunks])
+
+
+def read_batch(
+    batch: pa.RecordBatch, source: str, settings: ReadSettings, roles: RoleSettings
+) -> Iterator[Chunk]:
+    """Every record of a table in memory, read as a file of the name `source` would be."""
+    recording = TableReader(open_batch(batch), Path(source), source, settings).recording()
+    recording.chunks = _noted(recording.chunks, recording.reading.units, roles)
+    return in_time_order(recording)
 
 
 def read_files(

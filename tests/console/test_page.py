@@ -2,7 +2,7 @@ import pytest
 from msgspec import structs
 from playwright.sync_api import expect
 
-from stream_ad.console.report import write_report
+from stream_ad.console.report import render_report
 from stream_ad.records import Accept, Acknowledge, DeskStatus, Measured, ScoreTrace, Shelve, Trace, Verdict
 from tests.console.browser_support import exported, press
 from tests.console.support import MARKUP, START, make_event, make_item, make_status, unsigned
@@ -135,7 +135,7 @@ def test_the_live_fleet_puts_trouble_first(page, console):
 @pytest.fixture
 def open_report(page, tmp_path):
     def show(items, sources=(), scores=None, **more):
-        write_report(tmp_path / "report.html", items, list(sources), scores or {}, **more)
+        (tmp_path / "report.html").write_text(render_report(items, list(sources), scores or {}, **more))
         page.goto((tmp_path / "report.html").as_uri())
 
     return show

@@ -92,6 +92,17 @@ def open_parquet(path: Path, settings: ReadSettings) -> Table:
     return Table("Parquet", first.schema.names, [""] * first.num_columns, first[:_SAMPLE_ROWS], batches)
 
 
+def open_batch(batch: pa.RecordBatch) -> Table:
+    """A table that is already in memory."""
+    flat = flattened(batch)
+    rows = max(1, _BATCH_CELLS // max(1, flat.num_columns))
+
+    def batches(_: Collection[int]) -> Iterator[pa.RecordBatch]:
+        return (flat.slice(first, rows) for first in range(0, len(flat), rows))
+
+    return Table("DataFrame", flat.schema.names, [""] * flat.num_columns, flat[:_SAMPLE_ROWS], batches)
+
+
 def open_workbook(path: Path, settings: ReadSettings) -> Table:
     """A sheet has the titles, headers and totals of a text table, so it is read as one."""
     with open_bytes(path) as file:
