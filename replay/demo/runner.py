@@ -16,8 +16,9 @@ from stream_ad.console.settings import HttpSettings
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.offline.pipeline import Pipeline
-from stream_ad.records import Feedback, Frame, Item
+from stream_ad.records import Event, Feedback, Frame, Item
 from stream_ad.service.client import read_queue
+from stream_ad.service.events import EventQuery
 from stream_ad.service.monitoring import metrics
 from stream_ad.service.publisher import Publisher
 from stream_ad.service.readback.telemetry import Feed
@@ -76,7 +77,11 @@ def play_here(seconds: float, http: HttpSettings, stop: threading.Event) -> None
             for name, counter in metrics.DETECTOR_COUNTS.items():
                 counter.inc(pipeline.detector.counts[name] - before[name])
 
-    with serve(http, board, Backend(submit, lambda: True, ready.is_set)):
+    def events(query: EventQuery) -> list[Event]:
+        with lock:
+            return list(filter(query.matches, pipeline.events))
+
+    with serve(http, board, Backend(submit, lambda: True, ready.is_set, events=events)):
         log.info("learning five minutes of healthy grid")
         scenario = Scenario(round(time.time()))
         step(scenario.advance(HISTORY_S))

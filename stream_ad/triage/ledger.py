@@ -30,6 +30,7 @@ MOST_UNJUDGED = 5_000
 MOST_JUDGED = 1_000
 MOST_BYTES = 128 << 20
 MEMBER_BYTES = 2_000  # charged for an episode besides its evidence
+READING_BYTES = 8_000  # and for each reading, whose ring-down is a few hundred Python numbers
 KEPT_SHARE = 0.9  # forgetting in batches makes a new item cheap
 
 INDEX = [
@@ -241,7 +242,8 @@ class Ledger:
         self.members[member.serial] = self.episodes[member.key] = member
         self._unsaved[f"episode/{member.key}"] = member
         names = (member.group, member.occurrence, name_code(episode.source), member.place)
-        figures = (MEMBER_BYTES + len(member.evidence), episode.start, member.end, member.due, member.tone_hz)
+        size = MEMBER_BYTES + len(member.evidence) + READING_BYTES * len(episode.readings)
+        figures = (size, episode.start, member.end, member.due, member.tone_hz)
         labelled = self.groups[member.group].verdict in ("anomaly", "normal")
         flags = (episode.priority == "alert", member.demoted, member.superseded, labelled)
         self._index.put((member.serial, *names, member.family, member.limit, *figures, *flags))
