@@ -19,6 +19,7 @@ _MOVES = 3  # samples, since PMUs may place the onset one apart
 _SUDDEN = 3.0  # times the turn just before, which a swing's own acceleration does not reach
 _FAULT_S = 0.3  # protection has cleared nearly every transmission fault by then
 _SLOW_FAULT_S, _SAG = 1.5, 0.1  # back-up protection takes longer; IEEE 1159 calls a tenth a sag
+_CLEARED = 0.75  # of a sag, within two samples
 _SWING_S = 0.25  # slower samples mix the jump of an angle with the machines' answer
 _NO_CURRENT = 0.05  # of the current before; what is left on an open line is noise
 
@@ -82,8 +83,9 @@ def _dip(voltage: Floats, cleared: int, step_s: float) -> float:
     quick = max(levels.min() - during.min(), during.max() - levels.max())
     # A swing may take the voltage as low as a slow fault does, but only a breaker brings it back at once.
     later = voltage[: round(_SLOW_FAULT_S / step_s)]
-    sag = 1 - during.min()
-    return float(sag if (later[2:] - later[:-2]).max(initial=0) > sag / 2 > _SAG / 2 else quick)
+    sag = 1 - voltage[: _MOVES + 1].min()
+    is_cleared = sag > _SAG and (later[2:] - later[:-2]).max(initial=0) > _CLEARED * sag
+    return float(sag if is_cleared else quick)
 
 
 def _is_step(angles: Floats, drift: float) -> bool:
