@@ -17,6 +17,7 @@ MOST_CLAUSES = 3  # what a reader takes in at a glance; the summary counts the r
 MOST_CLAUSE = 1_000  # characters, which only outlandish names reach
 EPISODES_WITH_EVIDENCE = 3  # as many charts as fit a screen
 WELL_DAMPED = 0.05  # the usual planning criterion for a mode's damping ratio
+RINGING_S = 15.0  # after its alert; a mode with 1% damping has halved by then
 _EVENT, _OSCILLATION = "disturbance", "oscillation"
 _REASONS = {
     "disturbance": "It is large enough to matter.",
@@ -71,10 +72,15 @@ def _leading(members: list[Member]) -> int:
         if episode.kind == "tampering":
             return 0
         if episode.kind == "oscillation":
-            return 0 if (episode.damping or 0) < WELL_DAMPED else 2
+            return 0 if (episode.damping or 0) < WELL_DAMPED and not _rings_down(episode) else 2
         return 1 if episode.kind == "disturbance" and not episode.condition else 2
 
     return min(range(len(members)), key=lambda place: precedence(members[place].episode))
+
+
+def _rings_down(episode: Episode) -> bool:
+    """Beside an event, whether an oscillation that was measured may be no more than that event's ring-down."""
+    return episode.kind == _OSCILLATION and bool(episode.readings) and episode.end - episode.raised < RINGING_S
 
 
 def _trouble(episode: Episode) -> str:
@@ -177,7 +183,10 @@ def _evidence(members: list[Member]) -> tuple[list[Trace], ScoreTrace | None]:
 def _summary(group: Group, members: list[Member], concluded: dict[str, Conclusion]) -> str:
     """Each sort of trouble gets a clause about its worst episode, so that none hides behind another."""
     clauses: dict[str, str] = {}
+    has_event = _trouble(members[0].episode) == _EVENT
     for episode in (member.episode for member in members):
+        if has_event and episode.state == "closed" and _rings_down(episode):
+            continue
         if (trouble := _trouble(episode)) not in clauses:
             clause = (trouble in concluded and concluded[trouble].sentence) or episode.summary
             clauses[trouble] = clause[:MOST_CLAUSE] + "..." * (len(clause) > MOST_CLAUSE)
