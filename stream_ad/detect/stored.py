@@ -8,6 +8,7 @@ from msgspec import Struct
 from stream_ad.detect.rows import RowSource
 from stream_ad.detect.series.source import SeriesSource
 from stream_ad.features.format_1 import BASELINE_NAMES, READING_NAMES, renamed, split_spectra
+from stream_ad.features.summary import REFERENCE, SAMPLES
 from stream_ad.packing import StoredFormat, stored_array
 from stream_ad.records import Shelve
 
@@ -71,7 +72,8 @@ def _extractor_2(old: Any) -> Any:
     }
     return old | {
         "windower": _windower_2(old["windower"]),
-        "history": old["tape"] | {"meta": old["tape"]["marks"]},
+        "history": old["tape"]
+        | {"meta": np.insert(stored_array(old["tape"]["marks"]), [REFERENCE] * SAMPLES, np.nan, axis=1)},
         "source": renamed(stored_array(old["watch"]), source_names, window_s=window_s, **settings),
         "baselines": renamed(tracks, BASELINE_NAMES),
         "spectra": split_spectra(tracks, stored_array(old["spectra"])),

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from stream_ad.features.kinds import VECTOR_SIZE
+from stream_ad.features.summary import TIMES_SIZE
 from stream_ad.records import Floats, Singles
 
 KEPT_WINDOWS = 96  # 48 s of a PMU: a spectrum, and the run-up to an onset
@@ -13,9 +14,8 @@ _SPARE_WINDOWS = 32  # so that the kept windows are seldom moved
 
 # Rows of a window's levels; its samples come last.
 EXPECTED, PEAK_Z, SAMPLE = range(3)
-# A window's meta data are its times (START, END, SEEN, PLACE) and then these.
-SCORE, CUT = 4, 5
-_META_SIZE = 6
+# A window's meta data are its times (see `summary`) and then these.
+SCORE, CUT, _META_SIZE = range(TIMES_SIZE, TIMES_SIZE + 3)
 
 
 class HistoryArrays(NamedTuple):
@@ -29,7 +29,7 @@ class HistoryArrays(NamedTuple):
 
 class WindowHistory(Struct):
     levels: np.ndarray  # (capacity, SAMPLE + samples, channels)
-    meta: np.ndarray  # (capacity, 6)
+    meta: np.ndarray  # (capacity, _META_SIZE)
     vectors: np.ndarray  # (capacity, VECTOR_SIZE)
     end: int  # the newest window is at end - 1, and at least KEPT_WINDOWS places lie before `end`
 

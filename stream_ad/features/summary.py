@@ -10,12 +10,15 @@ MEAN, ROUGHNESS, SHARE, TURN, FLAG, LOW, HIGH, JUMP = range(8)
 NOTICE, NOTICED, RECORD_NOISE, HIGHEST_LEVEL, SCALE, FIRST_SAMPLE = range(8, 14)
 # A window's times: its first record, its last, and the newest that had been read by then.
 # With them goes the highest place in the input of any record so far.
-START, END, SEEN, PLACE = range(4)
+# Last come the samples of the angle, in degrees and not wrapped, that the source's lead angles count against.
+START, END, SEEN, PLACE, REFERENCE = range(5)
+SAMPLES = 5  # a fast source's window keeps this many averages: ten a second, for modes up to 5 Hz
+TIMES_SIZE = REFERENCE + SAMPLES
 
 
 class Windows(NamedTuple):
     summaries: Floats  # (windows, FIRST_SAMPLE + samples, channels)
-    times: Floats  # (windows, 4)
+    times: Floats  # (windows, TIMES_SIZE)
 
     def take(self, windows: slice) -> "Windows":
         return Windows(self.summaries[windows], self.times[windows])

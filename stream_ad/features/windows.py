@@ -11,7 +11,14 @@ from stream_ad.compiled import Row, Table, compiled, restored, table_type
 from stream_ad.features.ordering import NUMBER, WINDOW_S, Run
 from stream_ad.features.quality import CHANNEL_READING, FINE, MISSING, PMU_TALLY, RESCALED, read_record
 from stream_ad.features.screening import CHANNEL_SCREEN, screen_record
-from stream_ad.features.signals import CHANNEL_SIGNAL, LEAD_ANGLE, LONE_ANGLE, reference_angle, signal_value
+from stream_ad.features.signals import (
+    CHANNEL_SIGNAL,
+    LEAD_ANGLE,
+    LONE_ANGLE,
+    reference_angle,
+    signal_value,
+    wrap,
+)
 from stream_ad.features.summary import (
     END,
     FIRST_SAMPLE,
@@ -25,17 +32,18 @@ from stream_ad.features.summary import (
     NOTICED,
     PLACE,
     RECORD_NOISE,
+    REFERENCE,
     ROUGHNESS,
+    SAMPLES,
     SCALE,
     SEEN,
     SHARE,
     START,
+    TIMES_SIZE,
     TURN,
     Windows,
 )
 from stream_ad.records import Floats, Ints
-
-SAMPLES = 5  # a fast source's window keeps this many averages: ten a second, for modes up to 5 Hz
 
 _LEAST_NOISE_RECORDS = 4
 _SLOWEST_JUMPS_S = 0.15  # between samples; over longer, the wander of the frequency hides a jump
@@ -72,6 +80,10 @@ _OPEN_WINDOW = table_type(
     place="f8",
     records="f8",
     samples="i8",  # finished so far
+    reference="f8",  # the last one, not wrapped
+    reference_total="f8",
+    reference_count="f8",
+    references=("f8", SAMPLES),
 )
 
 
@@ -182,6 +194,8 @@ def _close_sample(state: _State) -> None:
         sums.total += sums.sample_total
         sums.count += sums.sample_count
         sums.sample_total = sums.sample_count = 0.0
+    window.references[window.samples] = window.reference_total / window.reference_count
+    window.reference_total = window.reference_count = 0.0
     window.samples += 1
 
 
@@ -207,6 +221,8 @@ def _close_window(state: _State, summary: Floats, times: Floats) -> None:
             summary[FIRST_SAMPLE + sample, channel] = it.samples[sample]
         it.total = it.count = it.squares = it.turns = it.changes = it.flag = it.flagged = 0.0
     times[START], times[END], times[SEEN], times[PLACE] = window.start, window.end, window.seen, window.place
+    for sample in range(SAMPLES):
+        times[REFERENCE + sample] = window.references[sample]
     window.samples, window.records = 0, 0.0
 
 
@@ -222,10 +238,11 @@ def _summarise(
     for record in range(len(run.times)):
         read_record(readings, run.values[record], tallies)
         screen_record(state.screens, readings, window.step_s)
-        reference = reference_angle(readings, signals, leads) if len(leads) else 0.0
+        reference = reference_angle(readings, signals, leads) if len(leads) else np.nan
         for channel in range(len(readings)):
             reading = readings[channel]
             value = signal_value(readings, reading, signals[channel], reference, window.step_s)
+            reference = reading.value if signals[channel].form == LONE_ANGLE else reference
             sums, turn = state.sums[channel], state.screens[channel].turn
             _add(sums, value, reading.flag)
             if reading.flag == RESCALED:  # its turns so far are in another unit
@@ -235,6 +252,10 @@ def _summarise(
                 sums.turned_count += 1
             values[record, channel] = reading.value
             unusable += reading.flag >= MISSING
+        if not math.isnan(reference):
+            window.reference += wrap(reference - window.reference)
+            window.reference_total += window.reference
+            window.reference_count += 1
         if window.records == 0:
             window.start = run.times[record]
         window.end, window.seen = run.times[record], run.seen[record]
@@ -283,7 +304,7 @@ class Windower(Struct):
         """The windows that `run` completes."""
         shape, channels = self.shape, len(self.signals)
         most = int(len(run.times) / (shape.per_sample * shape.samples)) + 2
-        out = Windows(np.empty((most, FIRST_SAMPLE + shape.samples, channels)), np.empty((most, 4)))
+        out = Windows(np.empty((most, FIRST_SAMPLE + shape.samples, channels)), np.empty((most, TIMES_SIZE)))
         values = np.empty((len(run.times), channels))
         state = _State(self.readings, self.screens, self.signals, self.sums, self.window)
         closed, unusable, self.due = _summarise(state, run, close, out, values, _scratch(channels))

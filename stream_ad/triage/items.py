@@ -79,8 +79,10 @@ def _leading(members: list[Member]) -> int:
 
 
 def _rings_down(episode: Episode) -> bool:
-    """Beside an event, whether an oscillation that was measured may be no more than that event's ring-down."""
-    return episode.kind == _OSCILLATION and bool(episode.readings) and episode.end - episode.raised < RINGING_S
+    """Beside an event, whether a measured oscillation may be no more than that event's ring-down."""
+    return (
+        episode.kind == _OSCILLATION and bool(episode.readings) and episode.end - episode.raised < RINGING_S
+    )
 
 
 def _trouble(episode: Episode) -> str:

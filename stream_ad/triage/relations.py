@@ -11,6 +11,7 @@ TOGETHER_S = 2.5  # a disturbance crosses a continent in about two seconds
 TOGETHER_WINDOWS = 1.5  # a slow source places an onset only to within a window
 SPREAD = 4  # times that: without a bound, a chain of near onsets in a large fleet would never end
 DRIFT_S = 120.0  # a voltage that sinks 10% an hour takes this long to cross the spread of near buses
+FAINT_SEVERITY = 1.3  # of an oscillation: far ring-downs on the ANDES grids stay below this
 AFTERMATH_S = 30.0  # governors have settled by then
 AFTERMATH_WINDOWS = 3
 REVIEW_PAUSE_S = 600.0  # the time between reviews at the default budget
@@ -35,7 +36,8 @@ def _overlapping(index: np.ndarray, member: Member) -> Flags:
 def same_event(index: np.ndarray, member: Member) -> Flags:
     """The other episodes that began with a member, or that swing at its frequency while it does.
 
-    A limit also belongs to an event of its source that had not yet settled.
+    A limit also belongs to an event of its source that had not yet settled. A faint oscillation belongs to
+    an event just before it, whose ring-down takes some seconds to reach a far PMU.
     """
     related = np.abs(index["start"] - member.episode.start) <= together_s(member)
     if np.isfinite(member.tone_hz):
@@ -43,8 +45,10 @@ def same_event(index: np.ndarray, member: Member) -> Flags:
         related |= _overlapping(index, member) & (
             in_tune(tones_hz, member.tone_hz) | is_harmonic(tones_hz, member.tone_hz)
         )
+    start, is_event = member.episode.start, (index["limit"] == 0) & np.isnan(index["frequency_hz"])
+    if np.isfinite(member.tone_hz) and member.episode.readings and member.episode.severity < FAINT_SEVERITY:
+        related |= is_event & (index["start"] <= start) & (start <= index["start"] + SPREAD * TOGETHER_S)
     if member.limit:
-        start, is_event = member.episode.start, (index["limit"] == 0) & np.isnan(index["frequency_hz"])
         related |= is_event & of_source(index, member) & (index["start"] <= start) & (index["end"] >= start)
     if not member.episode.clocked:
         related &= of_source(index, member)

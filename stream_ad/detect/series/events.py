@@ -7,11 +7,15 @@ import numpy as np
 
 from stream_ad.detect.series import wording
 from stream_ad.detect.series.tracking import Look, Monitor, Tracked
+from stream_ad.diagnosis.event_type import event_type
+from stream_ad.diagnosis.history import pmu_samples
+from stream_ad.diagnosis.steps import LEAD_IN_S, READ_AFTER_S, read_event
 from stream_ad.features import trends
 from stream_ad.features.acceptance import settle_levels
 from stream_ad.features.events import FINISHED, OPEN
 from stream_ad.features.extractor import NEVER, Extractor
 from stream_ad.features.limits import WORSE
+from stream_ad.findings import EventReading
 from stream_ad.records import Accept, Event, Measured, episode_id
 
 _ANGLES = (trends.LEAD_ANGLE, trends.CURRENT_ANGLE)
@@ -78,21 +82,25 @@ def account(look: Look, row: int, pmu: int) -> Account | None:
 
 class EventAlert(Tracked, kw_only=True):
     pmu: int
+    read_at: list[int] = []  # the windows at which it is still to be read for the diagnosis
 
 
 class Events(Monitor):
     open: list[EventAlert] = []
     aside: list[EventAlert] = []
+    unread: list[EventAlert] = []  # closed, but their ring-down is still to be read
 
     @property
     def due(self) -> int:
-        return NEVER  # they settle by themselves
+        """They settle by themselves, so only their readings are ever due."""
+        return min((it.read_at[0] for it in (*self.open, *self.unread) if it.read_at), default=NEVER)
 
     def accept(self, act: Accept, look: Look) -> None:
         """An event's new level becomes the baseline anyway."""
 
     def shelve(self, look: Look) -> None:
         self.close_all(look)
+        self._read_closed(look)
         look.extractor.grid.end_events()
 
     def inspect(self, look: Look) -> None:
@@ -103,13 +111,33 @@ class Events(Monitor):
             alert = self._alert_of(pmu)
             if alert is None or events["severity"][OPEN, pmu] >= WORSE * alert.episode.severity - 1e-3:
                 self._tell(look, OPEN, pmu)
+        for alert in (*self.open, *self.unread):
+            if alert.read_at and alert.read_at[0] <= look.extractor.window:
+                _read(look, alert)
+                alert.send(look)
+        self.unread = [alert for alert in self.unread if alert.read_at]
+
+    def _read_closed(self, look: Look, pmu: int | None = None, until: float = math.inf) -> None:
+        """Give them their last reading now, as what comes next is no part of them."""
+        for alert in self.unread:
+            if pmu in (None, alert.pmu) and alert.read_at:
+                _read(look, alert, until)
+                alert.read_at = []
+                alert.send(look)
+
+    def release(self, tracked: EventAlert, look: Look) -> None:
+        self.unread += [tracked] if tracked.read_at else []
 
     def report_open(self, look: Look) -> None:
+        self._read_closed(look)
+        for alert in self.open:
+            if alert.read_at:
+                _read(look, alert)
         for pmu in np.flatnonzero(look.extractor.grid.events["active"][OPEN]).tolist():
             if self._alert_of(pmu):
                 self._tell(look, OPEN, pmu)
             if told := account(look, OPEN, pmu):
-                _log(look, look.extractor.grid.events[OPEN, pmu], told)
+                _log(look, look.extractor.grid.events[OPEN, pmu], told, pmu)
 
     def _alert_of(self, pmu: int) -> EventAlert | None:
         return next((alert for alert in self.open if alert.pmu == pmu), None)
@@ -125,6 +153,9 @@ class Events(Monitor):
             location = look.location(told.channels)
             episode = look.new_episode("disturbance", float(event["start"]), location[0], location=location)
             alert = EventAlert(episode=episode, channels=[], onset=int(event["onset"]), pmu=pmu)
+            window_s = look.extractor.shape.window_s
+            alert.read_at = sorted({alert.onset + math.ceil(it / window_s) for it in READ_AFTER_S})
+            self._read_closed(look, pmu, episode.start)
             self.open.append(alert)
         alert.channels = told.channels
         alert.trace(look, told.channels)
@@ -144,14 +175,35 @@ class Events(Monitor):
             return
         if event["severity"] >= 1:
             self._tell(look, FINISHED, pmu)
-        _log(look, event, told)
+        _log(look, event, told, pmu)
         if extractor.fitted:
             settle_levels(extractor, told.channels)
         else:
             _unlearn(extractor, event, told.channels)
 
 
-def _log(look: Look, event: Any, told: Account) -> None:
+def _reading(look: Look, pmu: int, onset: int, start: float, until: float = math.inf) -> EventReading | None:
+    extractor = look.extractor
+    windows = extractor.window - onset + 3 + math.ceil(LEAD_IN_S / extractor.shape.window_s)
+    (samples,) = pmu_samples(look.source, extractor, windows, [pmu])
+    return read_event(samples.until(until), start)
+
+
+def _read(look: Look, alert: EventAlert, until: float = math.inf) -> None:
+    alert.read_at = [window for window in alert.read_at if window > look.extractor.window]
+    if reading := _reading(look, alert.pmu, alert.onset, alert.episode.start, until):
+        alert.revise(readings=[reading])
+
+
+def _is_switching(look: Look, event: Any, told: Account, pmu: int) -> bool:
+    """The type of an event that matters is its item's, as one PMU seldom tells it."""
+    if event["severity"] >= 1 or told.cause != "voltage":
+        return False
+    reading = _reading(look, pmu, int(event["onset"]), float(event["start"]))
+    return reading is not None and event_type([reading]) == "switching"
+
+
+def _log(look: Look, event: Any, told: Account, pmu: int) -> None:
     location, start = look.location(told.channels), float(event["start"])
     look.context.counts["events"] += 1
     look.context.output.events.append(
@@ -161,6 +213,7 @@ def _log(look: Look, event: Any, told: Account) -> None:
             start=start,
             end=float(event["end"]),
             alert=bool(event["severity"] >= 1),
+            event="switching" if _is_switching(look, event, told, pmu) else None,
             location=location,
             channels=look.names(told.channels),
             measured=told.measured,

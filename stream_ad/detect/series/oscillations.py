@@ -8,6 +8,8 @@ from stream_ad.detect.leading import rank
 from stream_ad.detect.series import wording
 from stream_ad.detect.series.tracking import YOUNG, Look, Monitor, Tracked
 from stream_ad.detect.series.waves import Search, Wave, find_wave, has_lasted, in_samples, near_known
+from stream_ad.diagnosis.history import pmu_samples
+from stream_ad.diagnosis.modes import LEAST_CYCLES, read_modes
 from stream_ad.features import spectrum
 from stream_ad.features.acceptance import FormerBaseline, accept_levels
 from stream_ad.features.events import OPEN
@@ -29,6 +31,10 @@ _COHERENT_EXCESS, _LASTING_S = 2.9, 90.0
 _LEAD_IN_LEGS = 48  # windows before a slow swing's first leg that may hold more of it
 _FAINT_SIZE = 0.2  # below this a wave may be the ring-down of an event that was too far away to show
 _NEW_HZ = 0.015
+_READ_WINDOWS, _READ_CYCLES = 60, 2 * LEAST_CYCLES  # for the diagnosis, whichever is longer
+_READ_AFTER = (16, 40, 80)  # windows after its first alert, while its readings still improve
+_CLEAR = 8.0  # times the spectrum beside it; an ambient mode reaches 5 on the ANDES grids
+_FADING = 0.8  # of its largest size
 
 _BIN_CYCLES = np.arange(1, spectrum.BINS + 1) / spectrum.LENGTH
 
@@ -39,6 +45,8 @@ class Mode(Tracked, kw_only=True):
     present: int = 0  # the last window in which it was
     size: float = 0.0  # its largest amplitude so far, over a strong one
     former: FormerBaseline | None = None
+    fading: bool = False
+    read_at: list[int] = []  # the windows at which it is still to be read for the diagnosis
 
 
 def _slow_amplitudes(extractor: Extractor, least_legs: int) -> Floats:
@@ -75,6 +83,36 @@ def _strength(extractor: Extractor, known_hz: list[float]) -> Floats:
     tone_z = np.minimum(extractor.z[:, TONE], spectra["evidence"][:, wanted].max(axis=1, initial=0.0))
     narrow = extractor.grid.swings["narrow_size"] * wanted[spectra["power"].argmax(axis=1)]
     return np.where(extractor.unknown, 0.0, np.maximum(tone_z, np.where(narrow >= 1, JOIN_Z * narrow, 0.0)))
+
+
+def _read(look: Look, mode: Mode, frequency_hz: float) -> float:
+    """Read a mode for the diagnosis, while it is young or grows. Returns its frequency, made more exact."""
+    extractor, old = look.extractor, mode.episode
+    retuned = abs(frequency_hz - (old.frequency_hz or 0)) > _NEW_HZ
+    if not (retuned or (not mode.fading and (mode.read_at or 1 + mode.size >= WORSE * old.severity))):
+        return old.frequency_hz or frequency_hz
+    mode.read_at = [window for window in mode.read_at if window > extractor.window]
+    cycles_windows = math.ceil(_READ_CYCLES / frequency_hz / extractor.shape.window_s)
+    windows = min(extractor.window - mode.onset + 1, max(_READ_WINDOWS, cycles_windows))
+    readings = read_modes(pmu_samples(look.source, extractor, windows), frequency_hz)
+    mode.revise(readings=readings)
+    exact_hz = round(readings[0].frequency_hz, 3) if readings else frequency_hz
+    return exact_hz if abs(exact_hz - frequency_hz) < _NEW_HZ else frequency_hz
+
+
+def _is_left_of_a_ring_down(look: Look, wave: Wave) -> bool:
+    """A ring-down piles up evidence, which a mode's ambient swell can then tip over."""
+    extractor = look.extractor
+    pmu = int(extractor.pmus[wave.channel])
+    event = extractor.grid.events[OPEN, pmu]
+    age = extractor.window - int(event["onset"])
+    is_strong = wave.amplitude >= extractor.strong_amplitudes()[wave.channel]
+    if is_strong or event["severity"] < 1 or age > KEPT_WINDOWS:
+        return False
+    readings = read_modes(
+        pmu_samples(look.source, extractor, min(age, _READ_WINDOWS // 2), [pmu]), wave.frequency_hz
+    )
+    return all(reading.clarity < _CLEAR for reading in readings)
 
 
 class Oscillations(Monitor):
@@ -136,6 +174,8 @@ class Oscillations(Monitor):
         ):
             self.first_heard = wave if lasted is None else self.first_heard
             return False
+        if _is_left_of_a_ring_down(look, wave):
+            return False
         self.first_heard = None
         unclear = next((mode for mode in self.open if mode.wave is None), None)
         if unclear:
@@ -176,6 +216,7 @@ class Oscillations(Monitor):
         mode = Mode(
             episode=episode, channels=[wave.channel] if wave else [], onset=onset, wave=wave, slow=slow
         )
+        mode.read_at = [extractor.window + after for after in _READ_AFTER]
         self._measure(mode, look)
         self.open.append(mode)
         self.send(mode, look)
@@ -206,6 +247,7 @@ class Oscillations(Monitor):
     def _follow(self, mode: Mode, look: Look) -> None:
         extractor, old = look.extractor, mode.episode
         size = self._measure(mode, look)
+        mode.fading = size < _FADING * mode.size
         gone = math.ceil(_GONE_LEGS_S / extractor.shape.window_s) if mode.slow else _GONE_WINDOWS
         unbroken = extractor.spectra["unbroken_windows"][mode.channels].max(initial=0)
         if mode.wave and not mode.slow and 0 < unbroken < extractor.spectrum_windows + _OLD_LOOK:
@@ -221,7 +263,8 @@ class Oscillations(Monitor):
         if size and (mode.wave is None or extractor.window - mode.onset < 2 * _RINGING_WINDOWS):
             self._refine(mode, extractor)
         new_hz = mode.wave and abs(mode.wave.frequency_hz - (old.frequency_hz or 0)) > _NEW_HZ
-        if new_hz or 1 + mode.size >= WORSE * old.severity or extractor.window >= mode.due:
+        to_read = mode.read_at and mode.read_at[0] <= extractor.window and not mode.fading
+        if new_hz or to_read or 1 + mode.size >= WORSE * old.severity or extractor.window >= mode.due:
             self.send(mode, look)
 
     def _refine(self, mode: Mode, extractor: Extractor) -> None:
@@ -243,7 +286,7 @@ class Oscillations(Monitor):
         measured, extractor = tracked.episode.measured, look.extractor
         assert measured
         tracked.trace(look, tracked.channels)
-        frequency_hz = tracked.wave.frequency_hz if tracked.wave else None
+        frequency_hz = tracked.wave and _read(look, tracked, tracked.wave.frequency_hz)
         amplitude = wording.amount(
             extractor, tracked.channels[0], measured.extreme - (measured.before or 0), measured.before
         )
