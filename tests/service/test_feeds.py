@@ -10,7 +10,7 @@ import pytest
 from kafka.admin import NewPartitions
 
 from deploy.kafka.broker import free_port
-from replay.bench.service.rig import messages_on
+from replay.bench.service.rig import messages_on, wait_for
 from replay.bench.speed import feed_samples as samples
 from stream_ad.cli.run import run
 from stream_ad.service import wire
@@ -180,3 +180,25 @@ def test_a_registry_that_is_down_is_waited_for(kafka, start, caplog):
     )
     running.until(lambda: "check --schema-registry" in caplog.text)
     assert (dead_letters(kafka), running.worker.healthy()) == ([], True)
+
+
+def test_a_topic_that_is_made_anew_is_gathered_from_its_start(kafka, start):
+    running, frame = start(kafka), station()
+    keyless(kafka, between(frame, 0, 50))
+    running.until(lambda: is_drained(kafka))
+    running.stop()
+    with their_admin(kafka) as admin:
+        admin.delete_topics([kafka.topics.telemetry])
+        wait_for(lambda: kafka.topics.telemetry not in admin.list_topics())
+    ensure_topics(kafka)
+    keyless(kafka, between(frame, 50, 100))
+    finds(start(kafka), kafka, frame)
+
+
+def test_a_source_whose_producer_drops_its_key_keeps_its_baseline(kafka, start):
+    running, frame = start(kafka, checkpoint_s=0.2), station()
+    publish(kafka, between(frame, 0, 50))
+    running.until(lambda: is_drained(kafka))
+    running.stop()
+    keyless(kafka, between(frame, 50, 100))
+    finds(start(kafka), kafka, frame)

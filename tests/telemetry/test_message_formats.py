@@ -22,6 +22,7 @@ FEEDS = {
     samples.flat_json: "json",
     samples.quoted_json: "json",
     samples.connect_json: "json",
+    samples.connect_decimals: "json",
     samples.confluent_json: "json",
     samples.single_measurements: "json",
     samples.line_protocol: "influx",

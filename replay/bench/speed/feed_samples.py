@@ -1,5 +1,6 @@
 """A frame as the messages that each kind of producer would send, for tests and benchmarks."""
 
+import base64
 import io
 import json
 import struct
@@ -51,6 +52,18 @@ def connect_json(frame: Frame) -> list[Message]:
         "fields": [{"type": it, "optional": False, "field": name} for name, it in kinds.items()],
     }
     return _keyed(frame, [{"schema": schema, "payload": it} for it in records(frame)])
+
+
+def connect_decimals(frame: Frame) -> list[Message]:
+    """With four decimals, in base64."""
+    kind = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "4"}}
+    schema = {"type": "struct", "fields": [kind | {"field": name} for name in frame.layout.channels]}
+
+    def digits(value: float) -> str:
+        return base64.b64encode(round(value * 1e4).to_bytes(5, signed=True)).decode()
+
+    payloads = (it | {name: digits(it[name]) for name in frame.layout.channels} for it in records(frame))
+    return _keyed(frame, [{"schema": schema, "payload": it} for it in payloads])
 
 
 def confluent_json(frame: Frame) -> list[Message]:

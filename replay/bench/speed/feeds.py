@@ -37,6 +37,7 @@ def feeds(as_json: bool) -> None:
         "flat JSON": (samples.flat_json, "json"),
         "numbers in quotes": (samples.quoted_json, "json"),
         "Connect's envelope": (samples.connect_json, "json"),
+        "Connect's envelope, decimals in base64": (samples.connect_decimals, "json"),
         "Confluent's prefix": (samples.confluent_json, "json"),
         "line protocol": (samples.line_protocol, "influx"),
         "Avro": (samples.avro, "avro"),

@@ -9,18 +9,38 @@ from typing import Any
 import msgspec
 
 from stream_ad.telemetry.formats.by_record import ByRecord, QuickWay
-from stream_ad.telemetry.formats.records import CONFLUENT_PREFIX_BYTES, each_line
+from stream_ad.telemetry.formats.records import CONFLUENT_PREFIX_BYTES, checked_source, each_line, key_text
 from stream_ad.telemetry.formats.shapes import Shape
 
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 
 _values = msgspec.json.Decoder().decode_lines
+_objects = msgspec.json.Decoder(dict[str, Any]).decode_lines
 _raw_values = msgspec.json.Decoder(msgspec.Raw).decode_lines
 
 
 class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
     schema: msgspec.Raw
     payload: msgspec.Raw
+
+
+class _Field(msgspec.Struct):
+    field: str
+    name: str | None = None
+    parameters: dict[str, str] = {}
+
+
+class _Schema(msgspec.Struct):
+    fields: list[_Field]
+
+
+def _scales(schema: msgspec.Raw) -> dict[str, str] | None:
+    """Of a flat record's decimals. None if the schema is another."""
+    try:
+        fields = msgspec.json.decode(schema, type=_Schema).fields
+        return {it.field: it.parameters["scale"] for it in fields if it.name == _DECIMAL}
+    except (ValueError, KeyError):
+        return None
 
 
 def _parse(line: bytes) -> list[Any]:
@@ -37,14 +57,19 @@ def _parse(line: bytes) -> list[Any]:
         raise ValueError(f"not JSON: {error}") from error
 
 
+def _decimal(digits: str, scale: str) -> float:
+    return float(
+        f"{int.from_bytes(base64.b64decode(digits, validate=True)[:128], signed=True)}e{-int(scale)}"
+    )
+
+
 def _with_decimals(schema: Any, payload: Any) -> Any:
     """Connect writes a decimal's digits in base64, and its scale in the schema."""
     if not isinstance(schema, dict) or payload is None:
         return payload
     try:
         if schema.get("name") == _DECIMAL and isinstance(payload, str):
-            digits = int.from_bytes(base64.b64decode(payload, validate=True)[:128], signed=True)
-            return float(f"{digits}e{-int(schema['parameters']['scale'])}")
+            return _decimal(payload, schema["parameters"]["scale"])
         if isinstance(payload, list):
             return [_with_decimals(schema.get("items"), it) for it in payload]
         fields = {it["field"]: it for it in schema.get("fields") or ()}
@@ -74,6 +99,24 @@ def _quick_way(shape: Shape, start: bytes = b"", end: bytes = b"") -> QuickWay:
     return _behind(start, way, end) if start else way
 
 
+def _by_way_of_dict(shape: Shape, scales: dict[str, str], named_by_key: dict[str, str]) -> QuickWay:
+    """For records that need their decimals worked out, or their source from the key."""
+
+    def read(value: bytes | memoryview) -> list[Any]:
+        try:
+            records = _objects(value)
+        except RecursionError:
+            raise ValueError("nested too deeply") from None
+        for record in records:
+            for name, scale in scales.items():
+                if isinstance(digits := record.get(name), str):
+                    record[name] = _decimal(digits, scale)
+        strict = shape.fields.has_categories
+        return [msgspec.convert(named_by_key | it, shape.record, strict=strict) for it in records]
+
+    return read
+
+
 class JsonRecords(ByRecord):
     def _read(self, key: bytes | None, value: bytes) -> tuple[list[Any], str]:
         body = value[CONFLUENT_PREFIX_BYTES:] if value.startswith(b"\0") else value
@@ -98,11 +141,23 @@ class JsonRecords(ByRecord):
         return records
 
     def _learn_way(self, key: bytes | None, shape: Shape, prefix: bytes, body: bytes) -> None:
-        try:
+        start, end, scales, field = prefix, b"", {}, self._settings.source_field
+        with suppress(ValueError, RecursionError):
             envelope = msgspec.json.decode(body, type=_Envelope)
-        except (ValueError, RecursionError):
-            self._learn(key, _quick_way(shape, prefix))
+            above, _, end = body.rpartition(body := bytes(envelope.payload))
+            start += above
+            if _DECIMAL.encode() in bytes(envelope.schema):
+                if (found := _scales(envelope.schema)) is None:
+                    return
+                scales = found
+        is_named_by_key = key and msgspec.json.encode(field) not in body
+        if not (scales or is_named_by_key):
+            self._learn(key, _quick_way(shape, start, end))
             return
-        if _DECIMAL.encode() not in bytes(envelope.schema):
-            start, _, end = body.rpartition(bytes(envelope.payload))
-            self._learn(key, _quick_way(shape, prefix + start, end))
+        with suppress(ValueError):
+            way = _by_way_of_dict(
+                shape,
+                scales,
+                {field: checked_source(key_text(key), field)} if key and is_named_by_key else {},
+            )
+            self._learn(key, _behind(start, way, end) if start else way, for_any_key=not is_named_by_key)
