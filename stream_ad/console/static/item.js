@@ -67,6 +67,7 @@ class ItemPane {
         element("code.muted.end", item.id),
       ),
       element("h1", item.summary),
+      item.note && element("p.last-note.clip", element("span.muted", "Last note "), element("q", item.note)),
       element(
         "dl.facts",
         fact("Onset", formatTime(item.start, true)),
