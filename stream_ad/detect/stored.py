@@ -43,7 +43,14 @@ def _windower_2(old: Any) -> Any:
             turned=0.0,
             turned_count=0.0,
         ),
-        "window": renamed(stored_array(old["cut"]), {"sample": "samples"}),
+        "window": renamed(
+            stored_array(old["cut"]),
+            {"sample": "samples"},
+            reference=0.0,
+            reference_total=0.0,
+            reference_count=0.0,
+            references=np.full((1, SAMPLES), np.nan),
+        ),
         "screens": _NO_TABLE,
     }
 
