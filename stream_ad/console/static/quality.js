@@ -28,7 +28,7 @@ function qualityCell(row, column) {
 class QualityView {
   name = "quality";
   filters = byId("quality-filters").elements;
-  search = this.filters.text;
+  search = this.filters.pmu;
   list = new List(byId("quality-list"), {
     rowHeight: 34,
     key: (row) => [row.source, row.pmu, row.day].join("/"),
@@ -46,7 +46,7 @@ class QualityView {
     const headings = Object.values(QUALITY_COLUMNS);
     byId("quality-heading").append(...headings.map((name, at) => element(at < 3 ? "span" : "span.number", name)));
     this.search.oninput = () => this.refresh();
-    this.filters.span.onchange = () => this.measure();
+    this.filters.seconds.onchange = () => this.measure();
     byId("quality-filters").onsubmit = (event) => event.preventDefault();
     byId("measure").onclick = () => this.measure();
     byId("export-quality").onclick = () => exportCsv("quality", Object.keys(QUALITY_COLUMNS), this.list.entries);
@@ -68,7 +68,7 @@ class QualityView {
   }
 
   async measure() {
-    const { span } = this.filters;
+    const span = this.filters.seconds;
     span.disabled = byId("measure").disabled = true;
     Object.assign(this, { rows: [], state: "Reading…" });
     this.refresh();
