@@ -22,13 +22,14 @@ from stream_ad.features.trends import (
 from stream_ad.records import Floats
 
 VOLTAGE_STEP = 0.035  # just above the 3% that IEC 61000-3-7 allows a planned switching
-FREQUENCY_HZ, FREQUENCY_S = 0.02, 3.0  # within this time, and more with the root of a longer one
-ANGLE_JUMP_DEG = 0.5
+FREQUENCY_HZ, FREQUENCY_S = 0.025, 3.0  # within this time, and more with the root of a longer one
+ANGLE_JUMP_DEG = 0.35
 PHASE_STEP_DEG = 2.0  # of one phase against another, which is an unbalance of over 1%
 POWER_STEP_MW = 100.0
 ALERT_NOISES = 12  # whatever its size, a change must stand this far out of the channel's own movement
+FREQUENCY_NOISES = 18  # a small grid's frequency moves more with each switching, and more by itself too
 # Loads follow the voltage, so a step of it moves the angle and the frequency by up to this much for each 1%.
-_DEG_PER_PERCENT, _HZ_PER_PERCENT = 0.2, 0.06
+_DEG_PER_PERCENT, _HZ_PER_PERCENT = 0.2, 0.12
 _LOST_SHARE = 0.05  # of a flow, at which it is lost
 _LOST_SIZE = 2.0
 _LEAST_POWER_FACTOR = 0.3  # below this a flow is a capacitor's or a reactor's own, which is switched daily
@@ -88,7 +89,7 @@ def _frequency_size(change: Row, event: Row, strictness: float) -> float:
     against = max(0.0, -math.copysign(1.0, moved) * event.voltage_step)
     least = strictness * FREQUENCY_HZ + 100 * against * _HZ_PER_PERCENT
     lasting = math.sqrt(max(1.0, event.lasted_s / FREQUENCY_S))
-    return float(abs(moved) / (lasting * max(least, ALERT_NOISES * change.noise)))
+    return float(abs(moved) / (lasting * max(least, FREQUENCY_NOISES * change.noise)))
 
 
 @compiled

@@ -26,7 +26,7 @@ from stream_ad.telemetry.channel import Channel
 IGNORED, FREQUENCY, VOLTAGE, CURRENT, ACTIVE, REACTIVE, LEAD_ANGLE, PHASE_ANGLE, CURRENT_ANGLE = range(9)
 # The least change that begins an event, for each of those: hertz, shares of the level, and degrees. The
 # voltage's is a third of the smallest usual tap, so that a step in the middle of a window still shows.
-_LEAST_CHANGE = (math.inf, 0.005, 0.002, 0.03, 0.03, 0.03, 0.25, 0.25, 3.0)
+_LEAST_CHANGE = (math.inf, 0.005, 0.002, 0.03, 0.03, 0.03, 0.2, 0.25, 3.0)
 
 ONSET_NOISES = 6  # normal noise passes this about once in a week of windows
 _RECENT_WINDOWS = 4  # 2 s of a PMU, over which a lost generator pulls the frequency well down

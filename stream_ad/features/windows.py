@@ -175,9 +175,12 @@ def _add(sums: Row, value: float, flag: int) -> None:
 
 @compiled
 def _note_jump(sums: Row, per_sample: float) -> None:
-    """A jump is how much more an angle turned in the last two samples than in the two before."""
+    """A jump is how much more an angle turned in two samples than in those on either side.
+
+    A frequency that rises or falls steadily makes none.
+    """
     turn, earlier = sums.turned / sums.turned_count * per_sample, sums.earlier_turns
-    jump = abs(turn + earlier[0] - earlier[1] - earlier[2])
+    jump = abs(earlier[0] + earlier[1] - turn - earlier[2])
     sums.jump = jump if jump > sums.jump or math.isnan(sums.jump) else sums.jump
     earlier[0], earlier[1], earlier[2] = turn, earlier[0], earlier[1]
     sums.turned = sums.turned_count = 0.0

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from replay.bench.detection.comparison import read_whole
 from tests.detect.support import changed, healthy
 
 
@@ -21,18 +22,27 @@ def save(path, frame, **extra):
 
 def test_real_recordings_meet_their_targets(stream_ad, data):
     rows = lines(stream_ad("bench", "field", data / "pmu", "--no-others", "--json"))
-    assert len(rows) == 10
+    assert len(rows) == 14
+    assert not any(row["tampering"] for row in rows)
     assert [row for row in rows if not row["met"]] == []
+
+
+def test_every_real_sample_past_the_frequency_limit_is_in_an_alert(stream_ad, data):
+    path = data / "pmu" / "frequency_42_days.csv.gz"
+    frame, items = read_whole(path)[0], lines(stream_ad("scan", path, "--json", "--budget", 0))
+    outside = frame.times[np.abs(frame.values[:, 0] - 50) > 0.2 + 1e-9]
+    assert len(outside) == 25
+    assert all(any(item["start"] <= time <= item["end"] for item in items) for time in outside)
 
 
 def test_the_water_benchmarks_meet_their_targets(stream_ad, data):
     [skab] = lines(stream_ad("bench", "skab", data / "skab", "--no-others", "--json"))
     assert skab["rows"] == 23_801
-    assert skab["f1"] >= 0.82
+    assert skab["f1"] >= 0.85
     assert skab["false_alarm_rate"] <= 0.135
     [batadal] = lines(stream_ad("bench", "batadal", data / "batadal", "--no-others", "--json"))
     assert batadal["auroc"] >= 0.93
-    assert batadal["f1"] >= 0.78
+    assert batadal["f1"] >= 0.80
     assert batadal["attacks_alerted"] == batadal["attacks"] == 7
 
 

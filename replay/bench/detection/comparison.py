@@ -10,6 +10,7 @@ import numpy as np
 from stream_ad.errors import UserError
 from stream_ad.records import Flags, Frame
 from stream_ad.settings import setting
+from stream_ad.telemetry.read_settings import DateOrder, ReadSettings
 
 if TYPE_CHECKING:
     from replay.bench.detection.methods import Method
@@ -36,11 +37,10 @@ def files_in(paths: Iterable[Path]) -> list[Path]:
     return found
 
 
-def read_whole(path: Path) -> tuple[Frame, Flags]:
+def read_whole(path: Path, date_order: DateOrder | None = None) -> tuple[Frame, Flags]:
     """A file of one source, and which of its rows are labelled anomalous."""
     from stream_ad.telemetry.files import read_files
-    from stream_ad.telemetry.read_settings import ReadSettings
     from stream_ad.telemetry.recording import join_chunks
 
-    whole = join_chunks(list(read_files([path], ReadSettings())))
+    whole = join_chunks(list(read_files([path], ReadSettings(date_order=date_order))))
     return whole.frame, np.zeros(len(whole.frame), bool) if whole.anomalous is None else whole.anomalous

@@ -1,4 +1,4 @@
-"""`bench field`: real recordings, with no setting but the baseline's length."""
+"""`bench field`: real recordings, with default settings."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,6 @@ from replay.bench.detection.recordings import RECORDINGS, Event
 from replay.bench.output import print_rows
 from stream_ad.cli.options import files_argument, json_option, settings_option
 from stream_ad.errors import UserError
-from stream_ad.settings import Span
 
 if TYPE_CHECKING:
     from replay.bench.detection.methods import Alert
@@ -43,7 +42,13 @@ def judge(alerts: Sequence["Alert"], origin: float, events: Sequence[Event]) -> 
         met &= time <= (event.alert_by or 0)
         if event.frequency_hz and alert.kind:
             met &= abs((alert.frequency_hz or 0) - event.frequency_hz) <= FREQUENCY_TOLERANCE_HZ
-    return {"alerts": len(alerts), "false_before": false, "raised": ", ".join(found) or None, "met": met}
+    return {
+        "alerts": len(alerts),
+        "false_before": false,
+        "tampering": sum(it.kind == "tampering" for it in alerts),
+        "raised": ", ".join(found) or None,
+        "met": met,
+    }
 
 
 @click.command()
@@ -58,9 +63,9 @@ def field(files: tuple[Path, ...], comparison: Comparison, as_json: bool) -> Non
         raise UserError("none of these is a recording with known events: docs/benchmarks.md lists them")
     rows = []
     for recording in recordings:
-        frames = [read_whole(paths[stem])[0] for stem in recording.stems]
+        frames = [read_whole(paths[stem], recording.date_order)[0] for stem in recording.stems]
         for name, method in comparison.methods().items():
-            alerts = method(frames, Span(seconds=recording.baseline_s)).events()
+            alerts = method(frames, None).events()
             row = {"recording": " + ".join(recording.stems), "method": name}
             rows.append(row | judge(alerts, frames[0].times[0], recording.events))
     print_rows("Real recordings", rows, as_json)

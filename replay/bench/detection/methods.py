@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replay.grid_model import SETTINGS, varied_sources
-from stream_ad.detect.settings import DetectorSettings
+from stream_ad.detect.settings import DEFAULT_BASELINE, DetectorSettings
 from stream_ad.detect.source import Countdown
 from stream_ad.detect.training import healthy_sequences
 from stream_ad.features.ordering import measure_rhythm
@@ -44,11 +44,11 @@ class Outcome:
         return [alert for alert in self.alerts if alert.kind != "data-quality"]
 
 
-Method = Callable[[Sequence[Frame], Span], Outcome]
+Method = Callable[[Sequence[Frame], Span | None], Outcome]  # None is the baseline that `scan` takes by itself
 
 
 def ours(
-    frames: Sequence[Frame], baseline: Span, bundle: Bundle | None = None, roles: tuple[str, ...] = ()
+    frames: Sequence[Frame], baseline: Span | None, bundle: Bundle | None = None, roles: tuple[str, ...] = ()
 ) -> Outcome:
     """Each frame is a whole source."""
     settings = DetectorSettings(baseline=baseline, roles=roles)
@@ -91,10 +91,13 @@ def _untrained() -> Bundle:
     return Bundle("untrained", WindowModel.calibrated(ensemble.state(), _healthy()))
 
 
-def _other_method(score: Callable[[Floats, int], Floats], frames: Sequence[Frame], baseline: Span) -> Outcome:
+def _other_method(
+    score: Callable[[Floats, int], Floats], frames: Sequence[Frame], baseline: Span | None
+) -> Outcome:
     """Fit on the baseline's first three quarters; alert above the highest score of its last quarter."""
     frame = frames[0]
-    rows = Countdown.of(baseline).spend(len(frame), measure_rhythm(frame.times[:1000])[0])
+    rows = Countdown.of(baseline or DEFAULT_BASELINE).spend(len(frame), measure_rhythm(frame.times[:1000])[0])
+    rows = rows if rows < len(frame) else len(frame) // 4
     fitted = rows * 3 // 4
     values = np.where(np.isfinite(frame.values), frame.values, np.nan)
     values = np.where(np.isnan(values), np.nan_to_num(np.nanmedian(values[:fitted], axis=0)), values)

@@ -5,6 +5,8 @@ Where the recorder documented no time, it was model-labelled from a plot.
 
 from typing import NamedTuple
 
+from stream_ad.telemetry.read_settings import DateOrder
+
 
 class Event(NamedTuple):
     name: str
@@ -16,8 +18,8 @@ class Event(NamedTuple):
 
 class Recording(NamedTuple):
     stems: tuple[str, ...]
-    baseline_s: float
-    events: tuple[Event, ...]
+    events: tuple[Event, ...] = ()
+    date_order: DateOrder | None = None
 
 
 def _clock(hours: int, minutes: int, seconds: int = 0) -> float:
@@ -26,20 +28,19 @@ def _clock(hours: int, minutes: int, seconds: int = 0) -> float:
 
 _OGE = (Event("trip", 120, 180, 121.5), Event("frequency step", 185, 215), Event("frequency step", 290, 320))
 
+_SOLAR = (Event("oscillation", 5000, 6400, 5180, 0.117),)
+
 RECORDINGS = (
-    Recording(("oge_terminal1",), 60, _OGE),
-    Recording(("oge_terminal107",), 60, _OGE),
-    Recording(("oge_terminal1", "oge_terminal107"), 60, _OGE),
-    Recording(
-        ("isone_case3",), 30, (Event("sinking voltage", 30, 52), Event("oscillation", 45, 135, 65, 1.13))
-    ),
-    Recording(("osl_case1_voltage",), 25, (Event("oscillation", 30, 90, 45, 0.82),)),
-    Recording(("osl_case1_angle",), 25, (Event("oscillation", 30, 90, 45, 0.82),)),
-    Recording(("osl_case2_voltage",), 25, (Event("oscillation", 30, 90, 45, 1.2),)),
-    Recording(("osl_case3_voltage",), 25, (Event("oscillation", 30, 90, 45, 0.37),)),
+    Recording(("oge_terminal1",), _OGE),
+    Recording(("oge_terminal107",), _OGE),
+    Recording(("oge_terminal1", "oge_terminal107"), _OGE),
+    Recording(("isone_case3",), (Event("sinking voltage", 30, 52), Event("oscillation", 45, 135, 65, 1.13))),
+    Recording(("osl_case1_voltage",), (Event("oscillation", 30, 90, 45, 0.82),)),
+    Recording(("osl_case1_angle",), (Event("oscillation", 30, 90, 45, 0.82),)),
+    Recording(("osl_case2_voltage",), (Event("oscillation", 30, 90, 45, 1.2),)),
+    Recording(("osl_case3_voltage",), (Event("oscillation", 30, 90, 45, 0.37),)),
     Recording(
         ("iberia_toledo",),
-        1800,
         (
             Event("dip", _clock(11, 35, 30), _clock(11, 35, 50)),
             Event("dip", _clock(11, 44, 40), _clock(11, 45)),
@@ -48,11 +49,12 @@ RECORDINGS = (
             Event("collapse", _clock(12, 32, 50), _clock(13, 0), _clock(12, 33, 20)),
         ),
     ),
-    Recording(
-        ("lbnl_ambient_current",),
-        120,
-        (Event("switching", 175, 205), Event("switching", 270, 300), Event("switching", 480, 520)),
-    ),
+    Recording(("solar_phasors",), _SOLAR),
+    Recording(("solar_pqv",), _SOLAR),
+    # Nothing but routine happens in these.
+    Recording(("lbnl_ambient_current",)),
+    Recording(("lbnl_current_11h",), date_order="mdy"),
+    Recording(("mains_frequency",)),
 )
 
 
