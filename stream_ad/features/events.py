@@ -33,6 +33,7 @@ PMU_EVENT = table_type(
     voltage_step="f8",  # as a share
     severity="f8",
     told_severity="f8",
+    moved_channels="i4",
     # Of the present window:
     began="i4",
     jolted="i4",
@@ -129,19 +130,27 @@ def _is_recovery(change: Row, origin: Row, window: int) -> bool:
 
 
 @compiled
+def _has_moved(trend: Row, change: Row) -> bool:
+    return bool(
+        trend.quantity
+        and trend.least < np.inf
+        and abs(change.extreme - change.before) > _MOVED_NOISES * change.noise
+    )
+
+
+@compiled
 def _weigh(state: EventState, window: int, strictness: float) -> None:
-    changes = state.changes[OPEN]
+    changes, events = state.changes[OPEN], state.events[OPEN]
+    for event in events:
+        event.moved_channels = 0
+    for channel in range(len(state.trends)):
+        events[state.trends[channel].pmu].moved_channels += _has_moved(
+            state.trends[channel], changes[channel]
+        )
     for channel in range(len(state.trends)):
         trend, change, origin = state.trends[channel], changes[channel], state.origins[channel]
-        event = state.events[OPEN, trend.pmu]
-        moved = abs(change.extreme - change.before) > _MOVED_NOISES * change.noise
-        if (
-            event.active
-            and trend.quantity
-            and moved
-            and trend.least < np.inf
-            and not math.isnan(change.after)
-        ):
+        event = events[trend.pmu]
+        if event.active and _has_moved(trend, change) and not math.isnan(change.after):
             size = size_of(trend, changes, channel, event, strictness)
             if _is_recovery(change, origin, window):
                 size = min(size, 1 / WORSE)
@@ -150,8 +159,9 @@ def _weigh(state: EventState, window: int, strictness: float) -> None:
 
 
 @compiled
-def update_events(state: EventState, summary: Floats, times: Floats, window: int, strictness: float) -> bool:
+def update_events(state: EventState, summary: Floats, times: Floats, source: Row) -> bool:
     """Returns whether an event has ended, has come to matter, or has grown much."""
+    window = source.windows
     _note_movement(state, summary)
     stop = active = False
     for pmu in range(state.events.shape[1]):
@@ -167,12 +177,12 @@ def update_events(state: EventState, summary: Floats, times: Floats, window: int
         if event.began:
             _begin(state, pmu, window, times[START])
         if event.active:
-            active, event.lasted_s = True, times[END] - event.start
+            active, event.lasted_s = True, (window - event.onset + 1) * source.window_s
             if event.moving:
                 event.end, event.settled_windows = times[END], 0
     _follow_levels(state, summary, window)
     if active:
-        _weigh(state, window, strictness)
+        _weigh(state, window, source.strictness)
         for event in state.events[OPEN]:
             if event.active and event.severity >= max(1.0, WORSE * event.told_severity):
                 event.told_severity, stop = event.severity, True

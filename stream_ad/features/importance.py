@@ -25,7 +25,8 @@ VOLTAGE_STEP = 0.035  # just above the 3% that IEC 61000-3-7 allows a planned sw
 FREQUENCY_HZ, FREQUENCY_S = 0.025, 3.0  # within this time, and more with the root of a longer one
 ANGLE_JUMP_DEG = 0.35
 PHASE_STEP_DEG = 2.0  # of one phase against another, which is an unbalance of over 1%
-POWER_STEP_MW = 100.0
+POWER_STEP_MW, POWER_STEP_S = 100.0, 10.0  # over a longer time, no plant ramps at this pace
+CURRENT_TURN_DEG = 15.0  # while all else stands still, which no switching does
 ALERT_NOISES = 12  # whatever its size, a change must stand this far out of the channel's own movement
 FREQUENCY_NOISES = 18  # a small grid's frequency moves more with each switching, and more by itself too
 # Loads follow the voltage, so a step of it moves the angle and the frequency by up to this much for each 1%.
@@ -59,7 +60,7 @@ def _power(trend: Row, current: float, levels: Floats) -> tuple[float, float]:
 
 
 @compiled
-def _flow_size(trend: Row, change: Row, changes: Table, strictness: float) -> float:
+def _flow_size(trend: Row, change: Row, changes: Table, least_mw: float) -> float:
     was, is_now, was_apparent, to_mw = change.before, change.after, change.before, trend.units[0]
     if trend.quantity == CURRENT:
         was, was_apparent = _power(trend, change.before, changes["before"])
@@ -79,7 +80,7 @@ def _flow_size(trend: Row, change: Row, changes: Table, strictness: float) -> fl
             change.lost, size = 1, _LOST_SIZE
         mw = (is_now - was) * to_mw
         if not math.isnan(mw):
-            change.mw, size = mw, max(size, abs(mw) / (strictness * POWER_STEP_MW))
+            change.mw, size = mw, max(size, abs(mw) / least_mw)
     return size
 
 
@@ -109,5 +110,8 @@ def size_of(trend: Row, changes: Table, channel: int, event: Row, strictness: fl
     if trend.quantity == PHASE_ANGLE:
         return float(moved / max(strictness * PHASE_STEP_DEG, noise))
     if trend.base_channel >= 0:
-        return _flow_size(trend, change, changes, strictness)
+        least_mw = strictness * POWER_STEP_MW * max(1.0, event.lasted_s / POWER_STEP_S)
+        return _flow_size(trend, change, changes, least_mw)
+    if event.moved_channels == 1:
+        return float(moved / max(strictness * CURRENT_TURN_DEG, noise))
     return float(_ROUTINE_FLOW_SIZE * min(moved, 180.0) / 360)

@@ -178,7 +178,7 @@ def advance(
         source.windows += 1
         reasons = BAD_DATA * _keep_window(state, summary, times, history, at)
         measure_changes(state.events.trends, summary)
-        reasons |= EVENT * update_events(state.events, summary, times, source.windows, source.strictness)
+        reasons |= EVENT * update_events(state.events, summary, times, source)
         follow_trends(state.events.trends)
         reasons |= LIMIT * update_limits(state.limits, summary, times)
         if source.has_spectra and source.windows % EVERY_WINDOWS == 0:

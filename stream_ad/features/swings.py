@@ -23,6 +23,7 @@ ROUGH_WINDOWS = 20  # an event makes a channel rough for some windows, and noise
 # A slow swing of the voltage is told by its turning points. Tuned on the Iberian and the solar recordings.
 _LEG_S = (2.0, 15.0)  # a quicker swing is the spectrum's to find, and a slower one is a regulator at work
 LEAST_LEGS = 3
+_LEG_DIGITS = 2.5  # a leg is longer than the flicker of a last digit
 
 CHANNEL_SWING = table_type(
     strong="f8",  # the amplitude that is strong; a share of its level, if its floors are
@@ -39,6 +40,8 @@ CHANNEL_SWING = table_type(
     leg_s="f8",
     leg_size="f8",  # of the last whole leg
     start="f8",  # of the first leg
+    last="f8",
+    resolution="f8",  # its smallest change so far
 )
 
 
@@ -51,7 +54,7 @@ def wire_swings(channels: Sequence[Channel], forms: Sequence[int]) -> Table:
     swings["has_legs"] = np.equal(kinds, "voltage")
     if {"voltage", "frequency"} & set(kinds):
         swings["strong"][np.equal(kinds, "flow")] = _STRONG_BESIDE_VOLTAGE
-    swings["turning_point"] = np.nan
+    swings["turning_point"], swings["last"], swings["resolution"] = np.nan, np.nan, np.inf
     swings["flow"] = np.where(np.equal(kinds, "flow"), np.arange(len(kinds)), -1)
     for current in phasors(channels, "current").values():
         if current.angle >= 0:
@@ -83,7 +86,9 @@ def follow_loading(swing: Row, spectrum: Row, loading: float) -> None:
 @compiled
 def follow_legs(swing: Row, value: float, time: float, window_s: float, least: float) -> None:
     """A leg runs from one turning point to the next, and is counted as soon as it is `least` long."""
-    swing.leg_s += window_s
+    change, swing.last = abs(value - swing.last), value
+    swing.resolution = change if 0 < change < swing.resolution else swing.resolution
+    swing.leg_s, least = swing.leg_s + window_s, max(least, _LEG_DIGITS * swing.resolution)
     if math.isnan(swing.turning_point) or swing.leg_s > _LEG_S[1]:
         swing.turning_point = swing.furthest = value
         swing.legs, swing.direction, swing.leg_s = 0, 0, 0.0

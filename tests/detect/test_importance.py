@@ -207,7 +207,7 @@ def test_a_loss_of_generation_alerts_within_3_s_and_outranks_a_capacitor():
     found = scan(frame)
     [item] = alerts(found)
     assert item.raised <= 153
-    assert item.severity > 2 > 1 > found.events[0].severity
+    assert item.severity > 1.5 > 1 > found.events[0].severity
 
 
 def test_a_trip_just_after_a_routine_step_has_its_own_onset():
@@ -244,6 +244,28 @@ def test_a_channel_of_unknown_role_is_never_out_of_alerts():
     episodes = Stream().feed(frame).alerts()
     assert len(episodes) == 34
     assert ["goes on in item" in it.summary for it in episodes if it.state == "closed"] == [True] * 2
+
+
+def test_a_last_digit_that_flickers_is_no_swing():
+    frame = steady(3000, ["v_mag"], [110], rate_hz=0.5, noise=0)
+    frame.values[1000:1020, 0] += np.arange(20) // 2 % 2
+    assert alerts(scan(frame)) == []
+
+
+@pytest.mark.parametrize(("step_s", "alerting"), [(1, True), (900, False)])
+def test_a_rise_of_power_between_slow_records_may_be_a_ramp(step_s, alerting):
+    frame = steady(600 * step_s, ["p [MW]"], [100], rate_hz=1 / step_s)
+    frame.values[500:] += 250
+    assert bool(alerts(scan(frame, settings=DEFAULTS))) == alerting
+
+
+@pytest.mark.parametrize(("factor", "alerting"), [(1.0, True), (1.01, False)])
+def test_a_current_that_turns_far_alerts_unless_the_voltage_shows_a_switching(factor, alerting):
+    frame = changed(
+        steady(150, ["v_mag", "v_ang", "i_mag", "i_ang"], [1e5, 30, 100, 20]), "v_mag", 110, factor=factor
+    )
+    frame.values[between(frame, 110), 3] += 20
+    assert bool(alerts(scan(frame))) == alerting
 
 
 def test_a_noisy_pump_is_no_grid():
