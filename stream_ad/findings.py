@@ -39,7 +39,7 @@ class EventReading(Struct, frozen=True, kw_only=True, array_like=True, tag="even
     voltage_dip: float | None = None  # how far it went at first, beyond both the old level and the new
     step_s: float
     moves: list[float]  # of the voltage phasor, as a share of its length, in the samples from the onset
-    sudden: bool = False  # the angle made a step, and did not merely begin to swing
+    sudden: bool = False  # something made a step, and did not merely begin to swing
     before_hz: float | None = None
     wander_hz: float = 0.0  # how far the frequency ranged in the seconds before
     course_hz: list[float] = []  # the mean of each whole second of the clock, from the first after the onset

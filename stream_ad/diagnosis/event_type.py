@@ -12,9 +12,10 @@ _JUDGED_S = 4  # of the frequency's course: a few swings average out, and govern
 _LEAST_JUDGED_S = 2
 
 # Tuned on the ANDES grids `ieee39`, `wecc` and `kundur`:
-_FAULT_DIP = 0.015
+_FAULT_DIP, _SLOW_FAULT_DIP = 0.015, 0.1
 _FAULT_SHARE = 0.35  # of the phasor's whole move; a trip's voltage also swings a little
 _LOSS_HZ = 0.010  # three times what the frequency wanders in those seconds
+_LASTING = 0.4  # of the mean change, in every second after the first
 _LOSS_HZ_A_DEG = 0.004  # a loss turns every angle, and the frequency follows in proportion
 _LEAST_JUMP_DEG = 0.15
 _OPPOSED = 0.12  # of the largest jump
@@ -24,7 +25,7 @@ _LARGEST_SWITCHING = 0.08  # of the voltage
 
 
 def event_type(readings: Sequence[EventReading]) -> EventType | None:
-    if any((it.voltage_dip or 0) >= max(_FAULT_DIP, _FAULT_SHARE * it.shock) for it in readings):
+    if any(map(_is_fault, readings)):
         return "fault"
     if all(map(_is_angle_alone, readings)):
         return None
@@ -35,7 +36,7 @@ def event_type(readings: Sequence[EventReading]) -> EventType | None:
     usual = float(np.median(jumps)) if len(jumps) else 0.0
     following_hz = change_hz * math.copysign(1, usual if abs(usual) >= _LEAST_JUMP_DEG else change_hz)
     if not opposed and following_hz >= max(_LOSS_HZ, _LOSS_HZ_A_DEG * abs(usual)):
-        jumped = abs(usual) >= _LEAST_JUMP_DEG and abs(change_hz) >= _wander_hz(readings)
+        jumped = abs(usual) >= _LEAST_JUMP_DEG and any(it.sudden for it in readings)
         if jumped or _is_abrupt(readings, change_hz):
             return "generation-loss" if change_hz < 0 else "load-loss"
         return None
@@ -66,14 +67,20 @@ def _wander_hz(readings: Sequence[EventReading]) -> float:
 
 
 def _is_abrupt(readings: Sequence[EventReading], change_hz: float) -> bool:
-    """Without a jump to go by: a change well beyond wander, begun at the onset, that spared the voltage."""
-    early = [it.course_hz[1] - it.before_hz for it in readings if it.before_hz and len(it.course_hz) > 2]
+    """Without a jump to go by: a change well beyond wander, which lasted and spared the voltage."""
+    seen = [it for it in readings if it.before_hz is not None and len(it.course_hz) >= _JUDGED_S]
+    courses = [np.subtract(it.course_hz[1:_JUDGED_S], it.before_hz or 0) for it in seen]
     return bool(
-        early
+        courses
         and abs(change_hz) >= max(1.5 * _LOSS_HZ, 2 * _wander_hz(readings))
-        and np.median(early) / change_hz > 0.5
+        and (np.median(courses, axis=0) / change_hz).min() > _LASTING
         and np.median([abs(it.voltage_step or 0) for it in readings]) < _FAULT_DIP
     )
+
+
+def _is_fault(reading: EventReading) -> bool:
+    least = _FAULT_DIP if reading.sudden else _SLOW_FAULT_DIP
+    return (reading.voltage_dip or 0) >= max(least, _FAULT_SHARE * reading.shock)
 
 
 def _is_angle_alone(reading: EventReading) -> bool:
@@ -94,7 +101,7 @@ def _is_trip(readings: Sequence[EventReading]) -> bool:
 
 
 def _is_reactive(readings: Sequence[EventReading]) -> bool:
-    step = max(abs(it.voltage_step or 0) for it in readings)
+    step = max((abs(it.voltage_step or 0) for it in readings if it.sudden), default=0)
     lines = [line for it in readings for line in it.lines]
     active = max((abs(line.active) for line in lines), default=0)
     reactive = max((abs(line.reactive) for line in lines), default=0)

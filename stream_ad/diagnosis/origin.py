@@ -20,7 +20,8 @@ def largest_step(reading: EventReading) -> LineStep | None:
 def _shock(reading: EventReading, until: float) -> float:
     """The machines soon turn all angles together, so PMUs must be compared at one moment."""
     samples = (until - reading.onset) / reading.step_s
-    return float(np.interp(samples, range(len(reading.moves)), np.maximum.accumulate(reading.moves)))
+    moves = np.maximum.accumulate([0.0, *reading.moves])
+    return float(np.interp(samples, [-2, *range(len(reading.moves))], moves))
 
 
 def rank_origins(readings: Sequence[EventReading]) -> list[tuple[float, EventReading]]:
@@ -29,7 +30,7 @@ def rank_origins(readings: Sequence[EventReading]) -> list[tuple[float, EventRea
     steps = [math.hypot(it.active, it.reactive) if it else 0.0 for it in lines]
     units = {it.in_mw for it, step in zip(readings, steps, strict=True) if step}
     known = sorted(filter(None, steps)) if len(units) == 1 else []
-    scores, until = [], max(readings, key=lambda it: it.shock).onset + _SHOCK_S
+    scores, until = [], max(readings, key=lambda it: (it.sudden, it.shock)).onset + _SHOCK_S
     for reading, step in zip(readings, steps, strict=True):
         flow = max((step or known[len(known) // 2]) / known[-1], _LEAST_FLOW) if known else 1.0
         scores.append(_shock(reading, until) * flow**_FLOW_EXPONENT)

@@ -7,7 +7,7 @@ import numpy as np
 from stream_ad.diagnosis.ring_down import NOISE_S, RING_S, read_ringing
 from stream_ad.diagnosis.samples import LineSamples, PmuSamples, known, mean
 from stream_ad.findings import EventReading, LineStep
-from stream_ad.records import Floats
+from stream_ad.records import Flags, Floats
 
 READ_AFTER_S = (5.5, RING_S + 0.5)  # the frequency has told the type by the first
 LEAD_IN_S = NOISE_S[1]
@@ -16,7 +16,9 @@ _SEARCH_S = 1.5  # on either side of the detector's onset
 _BEFORE_S = 1.0
 _FIRST_MOVE = 0.25  # of the largest move: a fault's clearing may move more than its start
 _MOVES = 3  # samples, since PMUs may place the onset one apart
-_SUDDEN = 3.0  # times the turn just before, which a swing's own acceleration does not reach
+_SUDDEN, _AROUND = 2.5, 15  # times the most in so many samples on either side
+_CLEAR_STEP = 10.0  # times the usual third difference
+_STEP_SAMPLES = 7  # that the differences of a step, or of a fault and its clearing, spread over
 _FAULT_S = 0.3  # protection has cleared nearly every transmission fault by then
 _SLOW_FAULT_S, _SAG = 1.5, 0.1  # back-up protection takes longer; IEEE 1159 calls a tenth a sag
 _CLEARED = 0.75  # of a sag, within two samples
@@ -26,7 +28,8 @@ _NO_CURRENT = 0.05  # of the current before; what is left on an open line is noi
 
 def read_event(pmu: PmuSamples, onset: float) -> EventReading | None:
     """`onset` need be right only to within a second. None if no sample lies before it or after it."""
-    at = _onset_sample(pmu, onset)
+    stepped = _step_sample(pmu, onset)
+    at = stepped or _onset_sample(pmu, onset)
     if at is None:
         return None
     before = slice(max(0, at - max(2, round(_BEFORE_S / pmu.step_s))), at)
@@ -49,7 +52,7 @@ def read_event(pmu: PmuSamples, onset: float) -> EventReading | None:
         voltage_dip=known(_dip(voltage[base:], cleared - base, pmu.step_s)) if cleared > after else None,
         step_s=pmu.step_s,
         moves=moves.tolist(),
-        sudden=_is_step(pmu.angle[max(0, at - 3) : at + 4 : 2], 2 * drift),
+        sudden=stepped is not None,
         before_hz=known(mean(pmu.hz[before][:-1])),
         wander_hz=_wander(pmu.hz[: at - 1], round(1 / pmu.step_s)),
         course_hz=_course(pmu, float(pmu.times[at])),
@@ -57,6 +60,29 @@ def read_event(pmu: PmuSamples, onset: float) -> EventReading | None:
         in_mw=pmu.in_mw,
         ringing=read_ringing(pmu, float(pmu.times[at])),
     )
+
+
+def _step_sample(pmu: PmuSamples, onset: float) -> int | None:
+    """Where the phasor or a flow makes a step, if one does. In third differences a swing fades beside it."""
+    first = int(np.searchsorted(pmu.times, onset - _SEARCH_S - _AROUND * pmu.step_s))
+    end = int(np.searchsorted(pmu.times, onset + _SEARCH_S + _AROUND * pmu.step_s))
+    signals = np.array([pmu.angle, pmu.voltage, *(line.active for line in pmu.lines)])[:, first:end]
+    near = abs(pmu.times[first + 3 : end] - onset) <= max(_SEARCH_S, 2 * pmu.step_s)
+    if not near.any():
+        return None
+    steps = (_step_in(kinks, near) for kinks in np.nan_to_num(abs(np.diff(signals, 3))))
+    return min((first + 3 + at for at in steps if at is not None), default=None)
+
+
+def _step_in(kinks: Floats, near: Flags) -> int | None:
+    peak = int(np.argmax(kinks * near))
+    largest, clear = kinks[peak], _CLEAR_STEP * float(np.median(kinks))
+    if largest <= clear:
+        return None
+    start = max(0, peak + 2 - _STEP_SAMPLES)
+    at = start + int(np.argmax(kinks[start:] >= max(_FIRST_MOVE * largest, clear / 2)))
+    around = np.append(kinks[max(0, at - _AROUND) : max(0, at - 1)], kinks[at + _STEP_SAMPLES : at + _AROUND])
+    return at if largest > _SUDDEN * around.max(initial=0) else None
 
 
 def _onset_sample(pmu: PmuSamples, onset: float) -> int | None:
@@ -86,12 +112,6 @@ def _dip(voltage: Floats, cleared: int, step_s: float) -> float:
     sag = 1 - voltage[: _MOVES + 1].min()
     is_cleared = sag > _SAG and (later[2:] - later[:-2]).max(initial=0) > _CLEARED * sag
     return float(sag if is_cleared else quick)
-
-
-def _is_step(angles: Floats, drift: float) -> bool:
-    """Whether the middle one of three turns is the largest. A swing that starts gathers speed."""
-    turns = abs(np.diff(angles) - drift)
-    return len(turns) == 3 and bool(turns[1] > max(_SUDDEN * turns[0], turns[2]))
 
 
 def _wander(hz: Floats, a_second: int) -> float:

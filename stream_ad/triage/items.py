@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stream_ad.diagnosis.conclusion import Conclusion, conclude_event, conclude_oscillation
+from stream_ad.findings import EventReading
 from stream_ad.records import Episode, Item, ScoreTrace, Trace
 from stream_ad.triage.comparison import CLEARLY_WORSE
 from stream_ad.triage.ledger import Evidence, Group, Ledger, Member
@@ -68,11 +69,15 @@ def revise(ledger: Ledger, group: Group, forgotten: bool = False) -> Item | None
 def _leading(members: list[Member]) -> int:
     """Tampering or a sustained oscillation tells the most, then the event, then the state that it left."""
 
+    jolted = any(
+        isinstance(it, EventReading) and it.sudden for member in members for it in member.episode.readings
+    )
+
     def precedence(episode: Episode) -> int:
         if episode.kind == "tampering":
             return 0
         if episode.kind == "oscillation":
-            return 0 if (episode.damping or 0) < WELL_DAMPED and not _rings_down(episode) else 2
+            return 0 if (episode.damping or 0) < WELL_DAMPED and not (jolted and _rings_down(episode)) else 2
         return 1 if episode.kind == "disturbance" and not episode.condition else 2
 
     return min(range(len(members)), key=lambda place: precedence(members[place].episode))

@@ -63,7 +63,10 @@ def test_islands_are_the_groups_that_slip_apart():
         [pmu(bay, degrees=6 * STEP, lines={"b": 130 + 0 * STEP}) for bay in ("one", "two")],
         [pmu("gain", -0.05 * STEP, lines={"b": (200 + 50j) * (1 - 0.05 * STEP)})],
         [pmu("here", 0.05 * STEP), pmu("other grid", 0.05 * STEP, hz=-10.0)],
-        [pmu(name, 0.04 * STEP, hz=sign * 0.1 * np.sin(4 * AGE)) for name, sign in (("a", 1), ("b", -1))],
+        [
+            pmu(name, 0.01 * np.sin(7 * AGE), hz=sign * 0.1 * np.sin(7 * AGE))
+            for name, sign in (("a", 1), ("b", -1))
+        ],
     ],
 )
 def test_what_the_data_do_not_tell_has_no_type(pmus):
