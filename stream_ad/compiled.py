@@ -4,6 +4,7 @@ They are plain Python, and run as such with NUMBA_DISABLE_JIT=1. Two of Numba's 
 speed, so `pyproject.toml` pins its minor version. docs/development.md gives what each saves.
 """
 
+import logging
 import sys
 import zlib
 from collections.abc import Callable, Collection
@@ -18,6 +19,8 @@ import numpy as np
 from numba.core.caching import FunctionCache
 from numba.extending import is_jitted
 from numpy.typing import NDArray
+
+log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -57,12 +60,20 @@ def _digest(module: ModuleType) -> int:
     return zlib.crc32(repr(parts).encode())
 
 
+@cache
+def _tell_of_compiling() -> None:
+    log.info("compiling the detector's loops, which takes about 20 s and is done once")
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     """Numba loads its whole compiler before it looks in the cache, which is a quarter of a short scan."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+            if kernel := self._load_overload(signature, context):
+                return kernel
+        _tell_of_compiling()
+        return None
 
 
 def compiled(function: Function, liberties: Collection[str] = ()) -> Function:

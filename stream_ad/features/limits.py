@@ -204,6 +204,8 @@ def update_limits(limits: Table, summary: Floats, times: Floats) -> bool:
         first = summary[:, limit.channels[0]]
         if limit.quantity == UNBALANCE_LIMIT:
             value = _unbalance(limit, means) if _is_steady(first) else np.nan
+        elif limit.quantity == ROCOF_LIMIT and not first[RECORD_NOISE] < limit.high - limit.low:
+            value = np.nan  # a second derivative of a poor signal is all noise
         else:
             value = means[limit.channels[0]]
         if not math.isnan(value):

@@ -51,6 +51,12 @@ def test_rocof_has_a_limit():
     assert [it.cause for it in Stream(DEFAULTS).feed(frame).alerts()] == ["low ROCOF"]
 
 
+def test_a_rocof_that_is_all_noise_has_none():
+    frame = steady(30, ["freq", "rocof"], [60, 0])
+    frame.values[:, 1] = np.random.default_rng(0).normal(0, 15, len(frame))
+    assert Stream(DEFAULTS).feed(frame).alerts() == []
+
+
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize(("factor", "causes"), [(0.97, []), (0.92, ["unbalance"])])
 def test_unbalance_is_the_negative_sequence_in_either_order_of_phases(order, factor, causes):
