@@ -10,6 +10,7 @@ from replay.bench.service.rig import WorkerProcess, messages_on, wait_for
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.model.bundle import load_bundle
+from stream_ad.records import Layout
 from stream_ad.settings import Span
 from stream_ad.telemetry.files import read_files
 from stream_ad.telemetry.messages import encode_frame
@@ -114,7 +115,8 @@ def test_a_source_shelved_before_run_starts_raises_nothing(kafka, start, command
 
 def test_accept_closes_a_lasting_step(kafka, start, command):
     stepped = recording(seconds=130, trips=())
-    stepped.values[60 * 30 :, 2:10:2] *= 1.05
+    stepped = replace(stepped, layout=Layout(("level", "flow")), values=stepped.values[:, [2, 10]])
+    stepped.values[60 * 30 :, 0] *= 1.05  # a channel of unknown role keeps its alert open
     publish(kafka, between(stepped, 0, 90))
     running = start(kafka)
     (item,) = running.until(lambda: is_drained(kafka) and alerts(kafka))

@@ -110,7 +110,9 @@ def run_chaos(
         plan += [blows.restart_broker] * broker_restarts
         chance.shuffle(plan)
         blows.await_recovery()
-        wait_for(analyst.stepped_items, _RECOVERY_S)
+        # An alert that gets worse after its answer comes back as a new item, so the step must have settled.
+        wait_for(lambda: analyst.stepped_items() and len(alerting(feed.episodes)) > 1, _RECOVERY_S)
+        time.sleep(_CHECKPOINT_S)
         with suppress(KeyboardInterrupt):
             for number, blow in enumerate(plan, 1):
                 log.info("blow %d of %d: %s", number, len(plan), blow.__name__)
