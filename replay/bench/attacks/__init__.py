@@ -1,0 +1,1 @@
+"""`bench attacks`: falsified PMUs among their neighbours."""

@@ -1,0 +1,277 @@
+"""A few PMUs that are compared with each other, block by block."""
+
+import zlib
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct, field
+
+from stream_ad.area import report, whole
+from stream_ad.area.blame import CALM_Z, OPEN_Z, Comparison, Suspect, is_usual, most_suspects
+from stream_ad.area.changes import ANGLE, CURRENT, changes
+from stream_ad.area.context import Context
+from stream_ad.area.course import Course
+from stream_ad.area.finding import Finding, untrusted
+from stream_ad.area.history import LEARNT_BLOCKS, Member, Pmu, gather
+from stream_ad.area.relation import LAGS, Relation, learn
+from stream_ad.area.scoring import Scoring, largest_residuals
+from stream_ad.features.summaries import BLOCK_TICKS
+from stream_ad.records import Flags, Floats
+
+_BLOCKS_A_PASS = 256
+_RELEARN_BLOCKS = 75  # at most; a relation learnt from little is replaced sooner
+_UNLEARNT_BLOCKS = 15  # the newest, which may hold an attack that has not been found yet
+_KEPT_BLOCKS = 450  # while a PMU is under suspicion, the relation that still has it is kept this long
+_CONFIRMING_BLOCKS = 4
+_EVENT_SLACK = 1.4  # a little less than calm is chance, and not yet an event
+_SETTLING_BLOCKS = 60  # for which regulators may still answer a real event
+_SLIPPING_BLOCKS = 5  # of the last seven; a step shows in three at most
+_SLIP_SLACK = 3.0  # a grid that splits is far less calm than this
+_SLIP_LAG = 2  # reaches back to before those
+_REJOINING_BLOCKS = 30
+_RESTLESS_BLOCKS = 5  # then switching has changed how the PMUs move together
+
+
+class Sighting(NamedTuple):
+    suspect: Suspect  # as last seen
+    first: int  # a block before the onset
+    since: int  # the block in which it was first seen
+
+
+class Distrust(Struct, frozen=True):
+    """Blocks of one PMU that are neither learnt from nor compared with."""
+
+    pmu: Pmu
+    first: int
+    end: int
+
+
+class Neighbourhood(Struct):
+    members: list[Member]
+    due: int  # the block at which it learns next
+    relation: Relation | None = None
+    learnt: int = 0  # the block at which it last did
+    calm_from: int = -(2**62)  # nothing is compared across the real event before this block
+    restless: int = 0  # blocks since it last learnt that were not calm, less some for those that were
+    sightings: dict[int, Sighting] = {}  # by the leading column
+    slipping: list[tuple[int, int]] = []  # the recent blocks in which a member did, with that member
+    islanded: list[Distrust] = []
+    past: list[Distrust] = []
+    findings: list[Finding] = []
+    scoring: Scoring = field(default_factory=Scoring)
+
+    def advance(self, first: int, end: int, context: Context) -> None:
+        while first < end:
+            if first >= self.due:
+                self._learn(first, context)
+            stop = min(end, self.due, first + _BLOCKS_A_PASS)
+            for block, moved in enumerate(self._changes(first, stop, context), first):
+                self._follow(block, context)
+                if self.relation:
+                    self._compare(self.relation, block, moved, context)
+                if (first := block + 1) >= self.due:
+                    break
+
+    def close(self, finding: Finding, block: int, context: Context) -> None:
+        """What its PMU reports from here on is its normal."""
+        self.findings = [it for it in self.findings if it is not finding]
+        self.past.append(Distrust(finding.member.pmu, finding.first + 1, block + 1))
+        if finding.shelved_at is None:
+            report.revised(finding, block, context, closed=True)
+
+    def part(self, members: list[Member], block: int) -> "Neighbourhood":
+        findings = [finding for finding in self.findings if finding.member in members]
+        return Neighbourhood(members, block, islanded=list(self.islanded), past=list(self.past), findings=findings)
+
+    def _changes(self, first: int, end: int, context: Context) -> Floats:
+        """(blocks, lags, columns)."""
+        if not self.relation:
+            return np.empty((end - first, 0))
+        means = gather(context.histories, self.relation.members, first - LAGS[-1], end)
+        afters = (np.arange(end - first) + LAGS[-1]) * BLOCK_TICKS
+        befores = (afters[:, None] - LAGS * BLOCK_TICKS).ravel()
+        moved = changes(means, befores, afters.repeat(len(LAGS)), self.relation.columns.measures)
+        moved[self.relation.columns.switched(means[befores], self.relation.levels)] = np.nan
+        return moved.reshape(end - first, len(LAGS), -1)
+
+    def _learn(self, block: int, context: Context) -> None:
+        old, first = self.relation, block - LEARNT_BLOCKS
+        self.past = [it for it in self.past if it.end > first]
+        self.islanded = [it for it in self.islanded if it.end > first]
+        open_now = [Distrust(it.member.pmu, it.first + 1, block) for it in self.findings]
+        distrusted = [*self.past, *self.islanded, *open_now]
+        self.due = block + _CONFIRMING_BLOCKS
+        if old and (self.sightings or self.slipping) and block - self.learnt < _KEPT_BLOCKS:
+            return
+        self.due = block + _UNLEARNT_BLOCKS
+        is_routine = old and old.members == self.members and self.restless < _RESTLESS_BLOCKS
+        if is_routine and distrusted and block - self.learnt < _KEPT_BLOCKS:
+            return
+        means, self.restless = gather(context.histories, self.members, first, block), 0
+        owners = [member.pmu for member in self.members for _ in member.columns]
+        for it in distrusted:
+            ticks = slice(max(it.first - first, 0) * BLOCK_TICKS, (it.end - first) * BLOCK_TICKS)
+            means[ticks, [owner == it.pmu for owner in owners]] = np.nan
+        if is_routine:
+            means = means[: -min(_UNLEARNT_BLOCKS, (block - self.learnt) // 2 + 1) * BLOCK_TICKS]
+        if relation := learn(list(self.members), means):
+            self.relation, self.learnt, self.sightings, self.slipping = relation, block, {}, []
+            # Each has its own phase, or a fleet that started together would learn all at once.
+            phase = zlib.crc32(min(owners).name.encode()) % _UNLEARNT_BLOCKS
+            self.due += min(_RELEARN_BLOCKS - _UNLEARNT_BLOCKS, relation.ticks // BLOCK_TICKS // 2) + phase
+
+    def _follow(self, block: int, context: Context) -> None:
+        for finding in self.findings:
+            if not finding.follow(block, context.histories, self.findings):
+                continue
+            if finding.has_ended():
+                self.close(finding, block - finding.gone, context)
+            elif finding.shelved_at is None:
+                if report.is_due(finding, block):
+                    report.revised(finding, block, context)
+            elif block > finding.shelved_at and finding.is_still_off():
+                finding.shelved_at = None
+                report.revised(finding, block, context)
+
+    def _ignored(self, relation: Relation, block: int) -> Flags:
+        """(lags, columns) that may not be compared."""
+        ignored = np.zeros((len(LAGS), len(relation.learnt)), bool)
+        if self.findings:
+            ignored |= untrusted(relation.members, self.findings)
+        for it in (*self.past, *self.islanded):
+            for owner, member in enumerate(relation.members):
+                if member.pmu == it.pmu:
+                    ignored |= (it.end > block - LAGS)[:, None] & (relation.columns.owners == owner)
+        return ignored
+
+    def _compare(self, relation: Relation, block: int, moved: Floats, context: Context) -> None:
+        ignored, columns = self._ignored(relation, block), relation.columns
+        missing = (np.isnan(moved) | ignored) & relation.learnt
+        known = np.where(relation.learnt & ~missing, moved, 0.0)
+        z = known @ relation.weights / relation.scales
+        lags = [lag for lag in range(len(LAGS)) if not lag or block - LAGS[lag] >= self.calm_from]
+        for lag in np.flatnonzero(missing.any(axis=1) & known.any(axis=1)).tolist():
+            z[lag] = Comparison(relation, moved[lag], lag, ignored[lag]).z() if lag in lags else 0
+        z[len(lags) :] = 0
+        residuals = largest_residuals(z, columns.measures[columns.leads])
+        self.scoring.add(block, residuals, context)
+        largest = residuals.max(axis=0).tolist()
+        calm = largest[0] < CALM_Z and not missing[0].any()
+        calm = calm and is_usual(relation, 0, known[0] @ relation.precision @ known[0], relation.learnt.sum())
+        self.restless = max(0, self.restless - calm)
+        if not calm or self.slipping or self.findings:
+            self._watch_slips(relation, block, moved, ignored, context)
+        suspects: dict[int, Suspect] = {}
+        for lag in lags:
+            if largest[lag] < OPEN_Z and (lag or calm):
+                continue
+            comparison = Comparison(relation, moved[lag], lag, ignored[lag])
+            taken = comparison.explanation()
+            if not lag:
+                self._note_unrest(relation, block, taken)
+            if taken is None and not lag and not comparison.is_calm(self._sighted(), _EVENT_SLACK):
+                self.calm_from, self.sightings = block, {}
+                self._find_swaps(relation, block, np.where(ignored[0], np.nan, moved[0]), context)
+                return
+            for suspect in comparison.suspects(taken or []) if block - LAGS[lag] >= self.calm_from else []:
+                lead = int(columns.leads[suspect.pattern])
+                suspects[lead] = max(suspects.get(lead, suspect), suspect, key=lambda it: (not it.is_slow, it.z))
+        if suspects or self.sightings:
+            self._confirm(relation, block, suspects, ignored[0], context)
+
+    def _note_unrest(self, relation: Relation, block: int, taken: list[int] | None) -> None:
+        """What may be the start of an attack is no reason to learn anew."""
+        measures = relation.columns.measures[relation.columns.leads[taken or []]]
+        if not self.sightings and not self.slipping and (taken is None or (measures >= CURRENT).any()):
+            self.restless += 1
+        if self.restless >= _RESTLESS_BLOCKS:
+            self.due = min(self.due, block + 1)
+
+    def _sighted(self) -> list[int]:
+        return [it.suspect.pattern for it in self.sightings.values()]
+
+    def _confirm(
+        self, relation: Relation, block: int, suspects: dict[int, Suspect], ignored: Flags, context: Context
+    ) -> None:
+        for lead, suspect in suspects.items():
+            first, old = max(block - int(LAGS[suspect.lag]) - 1, self.calm_from), self.sightings.get(lead)
+            if old:
+                first = max(min(first, old.first), first - _CONFIRMING_BLOCKS)
+            self.sightings[lead] = Sighting(suspect, first, old.since if old else block)
+        opening, patterns = [], self._sighted()
+        for lead, (suspect, first, since) in list(self.sightings.items()):
+            if block - since < _CONFIRMING_BLOCKS:
+                continue
+            course = Course(relation, first, block, ignored, context.histories)
+            judgement = course.judge(suspect, patterns, lead in suspects, block - self.calm_from < _SETTLING_BLOCKS)
+            if judgement == "real":
+                self.calm_from, self.sightings = since + 1, {}
+                return
+            if judgement == "falsified":
+                other = None if suspect.rival is None else relation.members[suspect.rival].pmu
+                opening.append(Finding.open(relation, suspect.pattern, "offset", other, first, context.histories))
+            elif lead not in suspects and block - since > _CONFIRMING_BLOCKS:
+                del self.sightings[lead]
+        self._open(opening, block, context)
+
+    def _watch_slips(self, relation: Relation, block: int, moved: Floats, ignored: Flags, context: Context) -> None:
+        """A PMU that keeps turning against the rest is replayed, unless the grid has really split."""
+        columns, members = relation.columns, relation.members
+        now, first = whole.slips(moved[0], columns), block - int(LAGS[_SLIP_LAG])
+        self.slipping = [(at, it) for at, it in self.slipping if at > first + 1] + [(block, it) for it in now]
+        counts, apart = Counter(it for _, it in self.slipping), {it.pmu: it for it in self.islanded if it.end > block}
+        opening = []
+        for owner in now:
+            pmu, mine = members[owner].pmu, columns.owners == owner
+            angles = np.flatnonzero(mine & (columns.measures == ANGLE) & relation.learnt).tolist()
+            known = [it for it in self.findings if pmu in (it.member.pmu, it.other)]
+            if old := apart.get(pmu):
+                self.islanded[self.islanded.index(old)] = Distrust(pmu, old.first, block + _REJOINING_BLOCKS)
+            if old or counts[owner] < _SLIPPING_BLOCKS or not angles or any(it.manner != "offset" for it in known):
+                continue
+            means = gather(context.histories, members, first - _SLIPPING_BLOCKS, block + 1)
+            if not whole.keeps_turning(means, columns, angles[0], (_SLIPPING_BLOCKS + 1) * BLOCK_TICKS):
+                continue
+            own = np.isin(columns.owners, list(counts))
+            rest = Comparison(relation, moved[_SLIP_LAG], _SLIP_LAG, own | ignored[_SLIP_LAG])
+            is_real = len(counts) > most_suspects(len(members)) or not rest.is_calm(slack=_SLIP_SLACK)
+            if known:
+                known[0].manner = "slip"
+            elif is_real or whole.may_be_islanded(moved[_SLIP_LAG], columns, mine | (len(members) == 2)):
+                self.islanded.append(Distrust(pmu, first, block + _REJOINING_BLOCKS))
+            else:
+                other = members[1 - owner].pmu if len(members) == 2 else None
+                opening.append(Finding.open(relation, angles[0], "slip", other, first, context.histories))
+        self._open(opening, block, context)
+
+    def _find_swaps(self, relation: Relation, block: int, moved: Floats, context: Context) -> None:
+        columns, first = relation.columns, block - int(LAGS[0])
+        jumped = whole.jumps(np.where(relation.learnt, moved, np.nan), columns)
+        others = [relation.members[owner] for owner in jumped]
+        if len(jumped) > 2 * most_suspects(len(relation.members)):
+            return
+        # The other may be in any neighbourhood, which is worth a search only if all else is calm here.
+        if len(jumped) == 1 and Comparison(relation, moved, 0, np.isin(columns.owners, list(jumped))).is_calm():
+            others = [
+                Member.of(Pmu(source, name), history)
+                for source, history in sorted(context.histories.items())
+                for name in history.pmus()
+            ]
+        opening = [
+            Finding.open(relation, column, "swap", other.pmu, first, context.histories)
+            for owner, column in jumped.items()
+            if (other := whole.swapped_with(relation.members[owner], others, first, block, context.histories))
+        ]
+        self._open(opening, block, context)
+
+    def _open(self, opening: list[Finding], block: int, context: Context) -> None:
+        if not opening or not self.scoring.is_alerting(context):
+            return
+        findings = [*self.findings, *opening]
+        for finding in opening:
+            self.sightings.pop(finding.lead, None)
+            if finding.follow(block, context.histories, findings):
+                finding.episode = report.opened(finding, block, findings, self.scoring.trace(), context)
+                context.episodes.append(finding.episode)
+                self.findings.append(finding)

@@ -1,0 +1,86 @@
+"""Falsifications of all of a PMU's channels at once: data of another time, and data of another PMU."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from stream_ad.area.changes import ANGLE, CURRENT_ANGLE, FREQUENCY, VOLTAGE, Columns, change_between, changes
+from stream_ad.area.history import Histories, Member, gather
+from stream_ad.records import Flags, Floats, Singles
+
+# By measure: more than a calm grid moves in some seconds.
+_AMBIENT = np.array([0.01, 0.003, 0.5, 0.06, 6.0])
+_JUMP = 2.0  # times that
+# Degrees in 4 s, which is 0.7 mHz. A replay is off by the grid's own wander, some millihertz.
+_LEAST_SLIP_DEG = 1.0
+_LEAST_TURN_DEG = 0.05  # in a tick
+_SLIP_RATIO = 10.0  # to the other PMUs' typical one
+# By measure: a PMU that has moved further than this may really have been cut off from the grid.
+_ISLANDED = np.array([0.1, 0.02, np.inf, 0.3, np.inf])
+
+
+def _against_most(change: Floats, columns: Columns) -> Floats:
+    """With the angles taken against their median, which one PMU cannot move."""
+    angles = change[(columns.measures == ANGLE) & np.isfinite(change)]
+    if len(angles) < 3:
+        return change
+    middle = np.sort(angles)[len(angles) // 2]
+    turning = (columns.measures == ANGLE) | (columns.measures == CURRENT_ANGLE)
+    return np.where(turning, (change - middle + 180) % 360 - 180, change)
+
+
+def slips(change: Floats, columns: Columns) -> list[int]:
+    """The members whose angles have turned against the others'."""
+    angles = np.flatnonzero((columns.measures == ANGLE) & np.isfinite(change))
+    owners, places = np.unique(columns.owners[angles], return_index=True)
+    if len(owners) < 2:
+        return []
+    turned = _against_most(change, columns)[angles[places]]
+    if len(owners) == 2:
+        turned = np.array([turned[0] - turned[1], 0.0])
+    least = max(_LEAST_SLIP_DEG, _SLIP_RATIO * np.sort(np.abs(turned))[(len(turned) - 1) // 2])
+    slipping: list[int] = owners[np.abs(turned) > least].tolist()
+    return slipping
+
+
+def keeps_turning(means: Singles, columns: Columns, angle: int, onset: int) -> bool:
+    """Whether an angle has moved in most ticks since `onset`, and did not before. A few steps may be real."""
+    ticks = np.arange(len(means))
+    steps = changes(means, ticks[:-1], ticks[1:], columns.measures, ticks=1)
+    turns = np.nan_to_num(np.abs([_against_most(step, columns)[angle] for step in steps]))
+    return bool(np.median(turns[onset:]) > max(_LEAST_TURN_DEG, _SLIP_RATIO * np.median(turns[:onset])))
+
+
+def may_be_islanded(change: Floats, columns: Columns, own: Flags) -> bool:
+    lost = np.isnan(change) & np.isin(columns.measures, (VOLTAGE, FREQUENCY))
+    return bool((own & (lost | (np.abs(change) > _ISLANDED[columns.measures]))).any())
+
+
+def jumps(change: Floats, columns: Columns) -> dict[int, int]:
+    """The members that have moved far, each with the column that shows it best."""
+    sizes = np.nan_to_num(np.abs(_against_most(change, columns)) / _AMBIENT[columns.measures])
+    sizes[columns.measures == FREQUENCY] = 0
+    far = np.flatnonzero(sizes > _JUMP)
+    return {int(columns.owners[column]): int(column) for column in far[np.argsort(sizes[far], kind="stable")]}
+
+
+def swapped_with(
+    member: Member, others: Iterable[Member], before: int, after: int, histories: Histories
+) -> Member | None:
+    """The PMU that now has this one's earlier values, while this one has its."""
+    kinds = [column.measure for column in member.columns]
+    for other in others:
+        if other.pmu == member.pmu or [column.measure for column in other.columns] != kinds:
+            continue
+        pair = [member, other]
+        old, new = gather(histories, pair, before, before + 1), gather(histories, pair, after, after + 1)
+        measures = Columns.of(pair).measures
+        crossed = change_between(old, np.roll(new, len(kinds), axis=1), measures)
+        known = np.isfinite(old + np.roll(new, len(kinds), axis=1)).all(axis=0)
+        straight = np.abs(change_between(old, new, measures)) / _AMBIENT[measures]
+        # Two lines of one bus can really hand their load over, so their currents' sizes prove nothing.
+        apart = ~(straight <= _JUMP) & known
+        proven = apart[np.isin(measures, (VOLTAGE, ANGLE, CURRENT_ANGLE))].any()
+        if proven and 2 * known.sum() > len(known) and (np.abs(crossed) < _AMBIENT[measures])[known].all():
+            return other
+    return None
