@@ -260,6 +260,8 @@ class SourceStatus(Struct, frozen=True, kw_only=True):
     drifting: bool
     model: str
     trouble: list[str] = []  # the causes of its open data-quality conditions, such as "frozen"
+    # By PMU, once it is compared. Those with the same name here are neighbours, and "" means that it has none.
+    neighbourhoods: dict[str, str] = {}
 
 
 class DeskStatus(Struct, frozen=True, kw_only=True):

@@ -51,7 +51,9 @@ def attacked(fleet: Sequence[Frame], attack: Attack) -> list[Frame]:
             values[np.ix_(rows, currents)] *= 1 + attack.size
         else:
             pmu = next(it.pmu for it in channels if it.role in ("magnitude", "angle"))
-            values = Injector([Fault(attack.kind, pmu, attack.start, attack.seconds, attack.size)])(frame).values
+            values = Injector([Fault(attack.kind, pmu, attack.start, attack.seconds, attack.size)])(
+                frame
+            ).values
         struck[source] = replace(frame, values=values)
     return list((frames | struck).values())
 
@@ -67,7 +69,11 @@ class Drift:
         if frame.source not in self._channels:
             roles = np.array([it.role for it in channel_roles(frame.layout.channels, frame.values)])
             kinds = np.column_stack([roles == "magnitude", roles == "angle"])
-            self._channels[frame.source] = kinds, self._random.uniform(0, DAY_S, len(roles)), np.zeros(len(roles))
+            self._channels[frame.source] = (
+                kinds,
+                self._random.uniform(0, DAY_S, len(roles)),
+                np.zeros(len(roles)),
+            )
         kinds, phases, walked = self._channels[frame.source]
         ends, seconds = frame.times[[0, -1], None], frame.times[-1] - frame.times[0]
         step = kinds @ _HOURLY * np.sqrt(seconds / 3600) * self._random.standard_normal(len(walked))

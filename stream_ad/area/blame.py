@@ -20,8 +20,9 @@ OPEN_Z = 8.0
 CALM_Z = 4.5  # no other residual is larger
 CALM_DISTANCE = 2.5  # times the usual squared Mahalanobis distance
 STRICT = 0.8  # times those, to be sure
-_PLAIN_ANGLE_Z, _ANGLE_SLACK = 40.0, 1.8  # a real angle cannot go so far without moving flows much more
-_WITNESS_Z = 8.0  # had the change been real, the other columns would have moved by this much
+PLAIN_ANGLE_Z, _ANGLE_SLACK = 40.0, 1.8  # a real angle cannot go so far without moving flows much more
+PLAIN_Z = 18.0  # a real step of this size always jolts the neighbours
+_WITNESS_Z = 6.0  # had the change been real, the other columns would have moved by this much
 _RIVAL_Z = 4.0  # another PMU explains the change as well, unless it leaves this much more unexplained
 _LEAST_STIFFNESS = 1e-3  # less is rounding error
 _MOST_SUSPECTS, _PMUS_A_SUSPECT = 4, 4
@@ -71,7 +72,7 @@ class Comparison:
     def is_calm(self, taken: list[int] | None = None, slack: float = 1.0) -> bool:
         z, _, distance = self._rest(taken or [])
         if taken and (self._columns.measures[self._columns.leads[taken]] == ANGLE).all():
-            slack *= _ANGLE_SLACK if np.abs(self.z()[taken]).max() > _PLAIN_ANGLE_Z else 1
+            slack *= _ANGLE_SLACK if np.abs(self.z()[taken]).max() > PLAIN_ANGLE_Z else 1
         usual = is_usual(self._relation, self._lag, distance / slack**2, self._present.sum())
         return usual and np.abs(z).max() < CALM_Z * slack
 
@@ -113,22 +114,37 @@ class Comparison:
         suspects, columns = [], self._columns
         for pattern in taken:
             others, lead = [it for it in taken if it != pattern], columns.leads[pattern]
-            (z, gains, _), size, measure = self._rest(others), self.size(pattern, others), columns.measures[lead]
+            (z, gains, _), size, measure = (
+                self._rest(others),
+                self.size(pattern, others),
+                columns.measures[lead],
+            )
             if abs(z[pattern]) < OPEN_Z or not abs(size) >= LEAST_SIZES[measure] * _LAG_FACTORS[self._lag]:
                 continue
             own = columns.measures[self._present & (columns.owners == columns.owners[lead])]
             # Only its own bus's voltage can tell a false current from a load that has changed.
             if measure == CURRENT_ANGLE or (measure == CURRENT and not (VOLTAGE in own and ANGLE in own)):
                 continue
-            if measure in (VOLTAGE, CURRENT) and not self._is_witnessed(pattern, z[pattern], gains[pattern] / size**2):
+            if measure in (VOLTAGE, CURRENT) and not self._is_witnessed(
+                pattern, z[pattern], gains[pattern] / size**2
+            ):
                 continue
             rival, alone = self._rival(pattern, z, gains), self.is_calm(taken, STRICT)
             suspects.append(Suspect(pattern, self._lag, size, float(abs(z[pattern])), alone, rival))
         return suspects
 
+    def standouts(self) -> list[Suspect]:
+        """Amid a real event, the pattern that is furthest out, if that is far."""
+        z, gains, _ = self._rest([])
+        best = self._widest(int(np.argmax(gains)), gains)
+        return self.suspects([best]) if abs(z[best]) >= PLAIN_Z else []
+
     def _widest(self, pattern: int, gains: Floats) -> int:
         """Of the patterns that hold this one and explain about as much, the one with the most columns."""
-        holding = self._columns.patterns[:, pattern] @ self._columns.patterns == self._columns.patterns[:, pattern].sum()
+        holding = (
+            self._columns.patterns[:, pattern] @ self._columns.patterns
+            == self._columns.patterns[:, pattern].sum()
+        )
         near = gains >= gains[pattern] - (_RIVAL_Z * self._relation.scales[self._lag, pattern]) ** 2
         return int(np.argmax(self._columns.patterns.sum(axis=0) * (holding & near)))
 

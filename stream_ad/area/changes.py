@@ -47,7 +47,9 @@ class Columns(NamedTuple):
             patterns[places, pattern] = 1
         keys = [(owner, column.phasor) for owner, column in zip(owners.tolist(), columns, strict=True)]
         currents = {key: place for place, key in enumerate(keys) if measures[place] == CURRENT}
-        magnitudes = [currents.get(key, at) if measures[at] == CURRENT_ANGLE else at for at, key in enumerate(keys)]
+        magnitudes = [
+            currents.get(key, at) if measures[at] == CURRENT_ANGLE else at for at, key in enumerate(keys)
+        ]
         return cls(measures, owners, patterns, np.array([it[0] for it in distinct]), np.array(magnitudes))
 
     def switched(self, means: Singles, levels: Floats) -> Flags:
@@ -59,7 +61,10 @@ class Columns(NamedTuple):
 
     def common(self) -> Floats:
         """(columns, 2): all angles turn together, and all frequencies move together, by any amount."""
-        return np.column_stack([np.isin(self.measures, (ANGLE, CURRENT_ANGLE)), self.measures == FREQUENCY]) * 1.0
+        return (
+            np.column_stack([np.isin(self.measures, (ANGLE, CURRENT_ANGLE)), self.measures == FREQUENCY])
+            * 1.0
+        )
 
 
 @compiled
@@ -90,10 +95,14 @@ def _add_change(before: Singles, after: Singles, measures: Ints, weight: float, 
 
 
 @compiled
-def _mean_changes(means: Singles, befores: Ints, afters: Ints, ticks: int, measures: Ints, changes: Floats) -> None:
+def _mean_changes(
+    means: Singles, befores: Ints, afters: Ints, ticks: int, measures: Ints, changes: Floats
+) -> None:
     for row in range(len(changes)):
         for tick in range(ticks):
-            _add_change(means[befores[row] + tick], means[afters[row] + tick], measures, 1 / ticks, changes[row])
+            _add_change(
+                means[befores[row] + tick], means[afters[row] + tick], measures, 1 / ticks, changes[row]
+            )
 
 
 def changes(means: Singles, befores: Ints, afters: Ints, measures: Ints, ticks: int = BLOCK_TICKS) -> Floats:

@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from stream_ad.area.blame import LEAST_SIZES, STRICT, Comparison, Suspect
-from stream_ad.area.changes import CURRENT, changes
+from stream_ad.area.blame import LEAST_SIZES, PLAIN_ANGLE_Z, PLAIN_Z, STRICT, Comparison, Suspect
+from stream_ad.area.changes import ANGLE, CURRENT, changes
 from stream_ad.area.history import Histories, gather
 from stream_ad.area.relation import Relation
 from stream_ad.features.summaries import BLOCK_TICKS
@@ -22,15 +22,15 @@ _STEP_TICKS = 3  # from the last before a step to the first after it, even at on
 _BLOCKS_BEFORE = 6  # of calm, to measure a jolt against
 _MOST_MISSING = 0.25  # of a column's ticks
 # Tuned on the ieee39 and wecc test grids and the public recordings. The z are by measure:
-_STEP_Z = np.array([20.0, 10.0, 15.0, 12.0])
+_STEP_Z = np.array([20.0, 11.0, 15.0, 12.0])
 _GRADUAL_Z = np.array([20.0, 12.0, 15.0, np.inf])  # plants ramp their currents all day
 _SLOW_FACTOR = 2.0  # over the longest lag
 _TOGETHER_FACTOR = 1.5  # a tap between two PMUs moves little but their voltages
-_PLAIN_Z = 18.0  # a real step of this size always jolts
 _SETTLING_FACTOR = 2.0  # times the least size, soon after a real event
 _STEP_SHARE = 0.7  # of the whole change
-_STEP_JOLT, _GRADUAL_JOLT = 2.1, 3.0  # times the usual squared distance, among many columns
-_RELAXATION = 0.12  # of a step
+_STEP_JOLT, _LOUD_JOLT = 3.2, 5.0
+_USUAL_RANGE = (0.95, 1.25)  # how far the last seconds may differ from what was learnt
+_RELAXATION = 0.09  # of a step
 
 
 def from_origin(relation: Relation, means: Singles, origin: int) -> Floats:
@@ -46,52 +46,67 @@ def from_origin(relation: Relation, means: Singles, origin: int) -> Floats:
 
 
 class Course:
-    def __init__(self, relation: Relation, first: int, block: int, ignored: Flags, histories: Histories) -> None:
-        """From the block `first`, which is before the onset, to `block`."""
-        means = gather(histories, relation.members, first - _BLOCKS_BEFORE, block + 1)
+    def __init__(
+        self,
+        relation: Relation,
+        suspect: Suspect,
+        others: list[int],
+        blocks: range,
+        ignored: Flags,
+        histories: Histories,
+    ) -> None:
+        """`others` are the patterns of other suspects, and the first of `blocks` is before the onset."""
+        means = gather(histories, relation.members, blocks.start - _BLOCKS_BEFORE, blocks.stop)
         moved, start = from_origin(relation, means, _BLOCKS_BEFORE), _BLOCKS_BEFORE * BLOCK_TICKS
         present = relation.learnt & ~ignored & (np.isnan(moved[start:]).mean(axis=0) <= _MOST_MISSING)
         whole = np.isfinite(moved[:, present]).all(axis=1)
-        self._relation, self._ignored, self._start = relation, ~present, int(whole[:start].sum())
-        self._levels = np.where(present, moved[whole], 0.0)
+        self._relation, self._suspect, self._others, self._absent = relation, suspect, others, ~present
+        self._levels, self._start = np.where(present, moved[whole], 0.0), int(whole[:start].sum())
+        self._measure = relation.columns.measures[relation.columns.leads[suspect.pattern]]
+        self._strictness = _TOGETHER_FACTOR if others else 1.0
 
-    def judge(self, suspect: Suspect, patterns: Sequence[int], is_current: bool, is_settling: bool) -> Judgement:
-        """`patterns` are those of all suspects, and `is_current` says that this block bears the suspect out."""
-        levels, start, pattern = self._levels, self._start, suspect.pattern
+    def judge(self, may_be_gradual: bool, is_settling: bool) -> Judgement:
+        levels, start, suspect = self._levels, self._start, self._suspect
         if len(levels) - start < 3 * BLOCK_TICKS:
             return "unclear"
-        others = [it for it in patterns if it != pattern]
-        change = levels[-BLOCK_TICKS:].mean(axis=0) - levels[start : start + BLOCK_TICKS].mean(axis=0)
-        whole = Comparison(self._relation, change, suspect.lag, self._ignored)
-        offsets, size = levels @ whole.regression(pattern, others), whole.size(pattern, others)
-        columns = self._relation.columns
-        measure = columns.measures[columns.leads[pattern]]
-        if not size * np.sign(suspect.size) >= LEAST_SIZES[measure] * (_SETTLING_FACTOR if is_settling else 1):
+        whole = self._between(slice(start, start + BLOCK_TICKS), slice(-BLOCK_TICKS, None))
+        offsets = levels @ whole.regression(suspect.pattern, self._others)
+        size = whole.size(suspect.pattern, self._others)
+        least = LEAST_SIZES[self._measure] * (_SETTLING_FACTOR if is_settling else 1)
+        if not size * np.sign(suspect.size) >= least:
             return "unclear"
-        distances = whole.distances(levels[2:] - levels[:-2], list(patterns))
-        # A sum over few columns scatters more.
-        scatter = max(1.0, np.sqrt(40 / (~self._ignored).sum()))
-        jolts = 1 + (distances / max(np.median(distances), 1e-12) - 1) / scatter
+        # Of each second: how much further the rest moved than it usually does, in standard deviations.
+        roots = np.cbrt(whole.distances(levels[2:] - levels[:-2], [suspect.pattern, *self._others]))
+        usual, scatter = self._relation.jolts
+        jolts = (roots / np.clip(np.median(roots), usual * _USUAL_RANGE[0], usual * _USUAL_RANGE[1]) - 1) / scatter
         rises = (offsets[_STEP_TICKS:] - offsets[:-_STEP_TICKS]) / size
         last = start + int(np.argmax(rises[start:]))
-        factor = _TOGETHER_FACTOR if others else 1.0
-        if rises[last] < _STEP_SHARE:
-            least = _GRADUAL_Z[measure] * factor * (_SLOW_FACTOR if suspect.is_slow else 1)
-            is_smooth = jolts[start:].max() < _GRADUAL_JOLT * (1 + suspect.is_slow / 3)
-            is_plain = is_current and suspect.z >= least and suspect.is_strictly_alone
-            return "falsified" if is_smooth and is_plain else "unclear"
-        after = last + _STEP_TICKS
-        if len(levels) - after < 3 * BLOCK_TICKS:
+        if rises[last] >= _STEP_SHARE:
+            return self._judge_step(last, offsets, jolts)
+        least_z = _GRADUAL_Z[self._measure] * self._strictness * (_SLOW_FACTOR if suspect.is_slow else 1)
+        is_plain = may_be_gradual and suspect.z >= least_z and suspect.is_strictly_alone
+        # A real angle cannot go far without moving flows much more than any jolt here.
+        is_smooth = jolts[start:].max() < _LOUD_JOLT or (self._measure == ANGLE and suspect.z > PLAIN_ANGLE_Z)
+        return "falsified" if is_plain and is_smooth else "unclear"
+
+    def _judge_step(self, last: int, offsets: Floats, jolts: Floats) -> Judgement:
+        """`last` is the tick before it. It is measured clear of whatever else happened shortly before or after."""
+        pattern, after, loud = self._suspect.pattern, last + _STEP_TICKS, np.flatnonzero(jolts >= _LOUD_JOLT)
+        if len(offsets) - after < 3 * BLOCK_TICKS:
             return "unclear"
-        before = slice(max(last + 1 - BLOCK_TICKS, 0), last + 1)
-        step = Comparison(
-            self._relation, levels[after : after + BLOCK_TICKS].mean(axis=0) - levels[before].mean(axis=0), 0, self._ignored
-        )
-        z, height = abs(step.z(others)[pattern]), step.size(pattern, others)
-        if jolts[last:after].max() >= _STEP_JOLT or not step.is_calm(list(patterns), STRICT if z < _PLAIN_Z else 1):
+        if jolts[last : after - 1].max() >= _STEP_JOLT:
             return "real"
-        later = (offsets[after:] - offsets[before].mean()) / height
-        blocks = np.convolve(later, np.ones(BLOCK_TICKS) / BLOCK_TICKS, "valid")
-        slack = _RELAXATION + 1 / max(z, 1)
-        is_held = blocks.min() > 1 - slack and (measure != CURRENT or blocks.max() < 1 + slack)
-        return "falsified" if z >= _STEP_Z[measure] * factor and is_held else "unclear"
+        begin = max(last + 1 - BLOCK_TICKS, min(last, loud[loud < last].max(initial=-2) + 2))
+        end = max(after + 1, loud[loud >= after - 1].min(initial=len(offsets)) + 1)
+        step = self._between(slice(begin, last + 1), slice(after, min(end, after + BLOCK_TICKS)))
+        z = abs(step.z(self._others)[pattern])
+        if not step.is_calm([pattern, *self._others], STRICT if z < PLAIN_Z else 1):
+            return "real"
+        later = (offsets[after:] - offsets[begin : last + 1].mean()) / step.size(pattern, self._others)
+        means, slack = np.convolve(later, np.ones(BLOCK_TICKS) / BLOCK_TICKS, "valid"), _RELAXATION + 1 / max(z, 1)
+        is_held = means.min() > 1 - slack and (self._measure != CURRENT or means.max() < 1 + slack)
+        return "falsified" if z >= _STEP_Z[self._measure] * self._strictness and is_held else "unclear"
+
+    def _between(self, before: slice, after: slice) -> Comparison:
+        change = self._levels[after].mean(axis=0) - self._levels[before].mean(axis=0)
+        return Comparison(self._relation, change, 0, self._absent)

@@ -41,7 +41,13 @@ class Finding(Struct, kw_only=True):
 
     @classmethod
     def open(
-        cls, relation: Relation, pattern: int, manner: Manner, other: Pmu | None, first: int, histories: Histories
+        cls,
+        relation: Relation,
+        pattern: int,
+        manner: Manner,
+        other: Pmu | None,
+        first: int,
+        histories: Histories,
     ) -> "Finding":
         origin = gather(histories, relation.members, first, first + 1)
         return cls(

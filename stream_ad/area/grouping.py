@@ -24,7 +24,9 @@ class Courses:
         for row, member in enumerate(members):
             means = gather(histories, [member], first, end).astype(float)
             usable = np.isfinite(means).sum(axis=0) >= min(LEAST_BLOCKS - 1, blocks) * BLOCK_TICKS
-            own = {it.measure: means[:, at] for at, it in reversed(list(enumerate(member.columns))) if usable[at]}
+            own = {
+                it.measure: means[:, at] for at, it in reversed(list(enumerate(member.columns))) if usable[at]
+            }
             if "frequency" in own and 45 < (level := np.nanmedian(own["frequency"])) < 65:
                 self._hz[row] = own["frequency"] - (50 if level < 55 else 60)
             elif "voltage-angle" in own:
@@ -120,4 +122,6 @@ def divided(rows: Ints, members: Sequence[Member], shapes: Floats) -> list[Ints]
     # At the widest gap near the middle, so that the PMUs of one station stay together.
     least = max(3, len(rows) // 3)
     cut = least + int(np.argmax(np.diff(places[order])[least - 1 : len(rows) - least]))
-    return [part for half in (order[:cut], order[cut:]) for part in divided(np.sort(rows[half]), members, shapes)]
+    return [
+        part for half in (order[:cut], order[cut:]) for part in divided(np.sort(rows[half]), members, shapes)
+    ]

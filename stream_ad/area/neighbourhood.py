@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from stream_ad.area import report, whole
-from stream_ad.area.blame import CALM_Z, OPEN_Z, Comparison, Suspect, is_usual, most_suspects
+from stream_ad.area.blame import CALM_Z, OPEN_Z, PLAIN_Z, Comparison, Suspect, is_usual, most_suspects
 from stream_ad.area.changes import ANGLE, CURRENT, changes
 from stream_ad.area.context import Context
 from stream_ad.area.course import Course
@@ -82,7 +82,9 @@ class Neighbourhood(Struct):
 
     def part(self, members: list[Member], block: int) -> "Neighbourhood":
         findings = [finding for finding in self.findings if finding.member in members]
-        return Neighbourhood(members, block, islanded=list(self.islanded), past=list(self.past), findings=findings)
+        return Neighbourhood(
+            members, block, islanded=list(self.islanded), past=list(self.past), findings=findings
+        )
 
     def _changes(self, first: int, end: int, context: Context) -> Floats:
         """(blocks, lags, columns)."""
@@ -102,7 +104,7 @@ class Neighbourhood(Struct):
         open_now = [Distrust(it.member.pmu, it.first + 1, block) for it in self.findings]
         distrusted = [*self.past, *self.islanded, *open_now]
         self.due = block + _CONFIRMING_BLOCKS
-        if old and (self.sightings or self.slipping) and block - self.learnt < _KEPT_BLOCKS:
+        if old and (self._sighted() or self.slipping) and block - self.learnt < _KEPT_BLOCKS:
             return
         self.due = block + _UNLEARNT_BLOCKS
         is_routine = old and old.members == self.members and self.restless < _RESTLESS_BLOCKS
@@ -171,56 +173,77 @@ class Neighbourhood(Struct):
             if not lag:
                 self._note_unrest(relation, block, taken)
             if taken is None and not lag and not comparison.is_calm(self._sighted(), _EVENT_SLACK):
-                self.calm_from, self.sightings = block, {}
+                self._note_event(comparison, relation, block)
                 self._find_swaps(relation, block, np.where(ignored[0], np.nan, moved[0]), context)
-                return
+                break
             for suspect in comparison.suspects(taken or []) if block - LAGS[lag] >= self.calm_from else []:
                 lead = int(columns.leads[suspect.pattern])
-                suspects[lead] = max(suspects.get(lead, suspect), suspect, key=lambda it: (not it.is_slow, it.z))
+                suspects[lead] = max(
+                    suspects.get(lead, suspect), suspect, key=lambda it: (not it.is_slow, it.z)
+                )
         if suspects or self.sightings:
             self._confirm(relation, block, suspects, ignored[0], context)
+
+    def _note_event(self, comparison: Comparison, relation: Relation, block: int) -> None:
+        """A step just before or after it can still be judged, tick by tick."""
+        self.calm_from = block
+        self.sightings = {lead: it for lead, it in self.sightings.items() if it.suspect.z >= PLAIN_Z and not it.suspect.lag}
+        for suspect in comparison.standouts():
+            sighting = Sighting(suspect, block - int(LAGS[0]) - 1, block)
+            self.sightings.setdefault(int(relation.columns.leads[suspect.pattern]), sighting)
 
     def _note_unrest(self, relation: Relation, block: int, taken: list[int] | None) -> None:
         """What may be the start of an attack is no reason to learn anew."""
         measures = relation.columns.measures[relation.columns.leads[taken or []]]
-        if not self.sightings and not self.slipping and (taken is None or (measures >= CURRENT).any()):
+        if not self._sighted() and not self.slipping and (taken is None or (measures >= CURRENT).any()):
             self.restless += 1
         if self.restless >= _RESTLESS_BLOCKS:
             self.due = min(self.due, block + 1)
 
     def _sighted(self) -> list[int]:
-        return [it.suspect.pattern for it in self.sightings.values()]
+        """The patterns under suspicion, but for those that a real event has come across."""
+        return [it.suspect.pattern for it in self.sightings.values() if it.first >= self.calm_from]
 
     def _confirm(
         self, relation: Relation, block: int, suspects: dict[int, Suspect], ignored: Flags, context: Context
     ) -> None:
         for lead, suspect in suspects.items():
             first, old = max(block - int(LAGS[suspect.lag]) - 1, self.calm_from), self.sightings.get(lead)
+            if old and old.first < self.calm_from:
+                continue
             if old:
                 first = max(min(first, old.first), first - _CONFIRMING_BLOCKS)
             self.sightings[lead] = Sighting(suspect, first, old.since if old else block)
-        opening, patterns = [], self._sighted()
+        opening, columns = [], relation.columns
+        owners = {pattern: columns.owners[columns.leads[pattern]] for pattern in self._sighted()}
         for lead, (suspect, first, since) in list(self.sightings.items()):
             if block - since < _CONFIRMING_BLOCKS:
                 continue
-            course = Course(relation, first, block, ignored, context.histories)
-            judgement = course.judge(suspect, patterns, lead in suspects, block - self.calm_from < _SETTLING_BLOCKS)
-            if judgement == "real":
-                self.calm_from, self.sightings = since + 1, {}
-                return
+            is_clear = first >= self.calm_from
+            others = [it for it, owner in owners.items() if is_clear and owner != columns.owners[lead]]
+            course = Course(relation, suspect, others, range(first, block + 1), ignored, context.histories)
+            judgement = course.judge(is_clear and lead in suspects, block - self.calm_from < _SETTLING_BLOCKS)
             if judgement == "falsified":
                 other = None if suspect.rival is None else relation.members[suspect.rival].pmu
                 opening.append(Finding.open(relation, suspect.pattern, "offset", other, first, context.histories))
+            elif judgement == "real":
+                self.calm_from = max(self.calm_from, since + 1)
+                del self.sightings[lead]
             elif lead not in suspects and block - since > _CONFIRMING_BLOCKS:
                 del self.sightings[lead]
         self._open(opening, block, context)
 
-    def _watch_slips(self, relation: Relation, block: int, moved: Floats, ignored: Flags, context: Context) -> None:
+    def _watch_slips(
+        self, relation: Relation, block: int, moved: Floats, ignored: Flags, context: Context
+    ) -> None:
         """A PMU that keeps turning against the rest is replayed, unless the grid has really split."""
         columns, members = relation.columns, relation.members
         now, first = whole.slips(moved[0], columns), block - int(LAGS[_SLIP_LAG])
         self.slipping = [(at, it) for at, it in self.slipping if at > first + 1] + [(block, it) for it in now]
-        counts, apart = Counter(it for _, it in self.slipping), {it.pmu: it for it in self.islanded if it.end > block}
+        counts, apart = (
+            Counter(it for _, it in self.slipping),
+            {it.pmu: it for it in self.islanded if it.end > block},
+        )
         opening = []
         for owner in now:
             pmu, mine = members[owner].pmu, columns.owners == owner
@@ -228,14 +251,19 @@ class Neighbourhood(Struct):
             known = [it for it in self.findings if pmu in (it.member.pmu, it.other)]
             if old := apart.get(pmu):
                 self.islanded[self.islanded.index(old)] = Distrust(pmu, old.first, block + _REJOINING_BLOCKS)
-            if old or counts[owner] < _SLIPPING_BLOCKS or not angles or any(it.manner != "offset" for it in known):
+            if (
+                old
+                or counts[owner] < _SLIPPING_BLOCKS
+                or not angles
+                or any(it.manner != "offset" for it in known)
+            ):
                 continue
             means = gather(context.histories, members, first - _SLIPPING_BLOCKS, block + 1)
             if not whole.keeps_turning(means, columns, angles[0], (_SLIPPING_BLOCKS + 1) * BLOCK_TICKS):
                 continue
             own = np.isin(columns.owners, list(counts))
             rest = Comparison(relation, moved[_SLIP_LAG], _SLIP_LAG, own | ignored[_SLIP_LAG])
-            is_real = len(counts) > most_suspects(len(members)) or not rest.is_calm(slack=_SLIP_SLACK)
+            is_real = len(counts) > most_suspects(len(members)) or not (rest.is_calm(slack=_SLIP_SLACK) or whole.is_ambient(moved[_SLIP_LAG], columns, own))
             if known:
                 known[0].manner = "slip"
             elif is_real or whole.may_be_islanded(moved[_SLIP_LAG], columns, mine | (len(members) == 2)):
@@ -252,7 +280,10 @@ class Neighbourhood(Struct):
         if len(jumped) > 2 * most_suspects(len(relation.members)):
             return
         # The other may be in any neighbourhood, which is worth a search only if all else is calm here.
-        if len(jumped) == 1 and Comparison(relation, moved, 0, np.isin(columns.owners, list(jumped))).is_calm():
+        if (
+            len(jumped) == 1
+            and Comparison(relation, moved, 0, np.isin(columns.owners, list(jumped))).is_calm()
+        ):
             others = [
                 Member.of(Pmu(source, name), history)
                 for source, history in sorted(context.histories.items())

@@ -23,6 +23,7 @@ _FOLDS = 3
 _LEARNT_LAG_TICKS = 12
 _EVENT_Z = 7.0  # a change this far out is left out of what is learnt
 _EVENT_TICKS = 8  # and so are those that follow it
+_LEAST_SCATTER = 0.07
 _RECENT_TICKS = 20
 _LEAST_PRESENT = 0.7  # of the ticks that the best columns have
 
@@ -33,6 +34,7 @@ class Relation(Struct, dict=True):
     spread: np.ndarray  # (patterns,) the standard deviation of each one's own change
     scales: np.ndarray  # (lags, patterns) of the standardised residuals, on held-out data
     usual: np.ndarray  # (lags,) the squared Mahalanobis distance for each column, on held-out data
+    jolts: tuple[float, float]  # the median of that distance's cube root over a second, and its relative scatter
     levels: np.ndarray  # (columns,) their last values
     ticks: int  # that it was learnt from
 
@@ -103,13 +105,16 @@ def learn(members: list[Member], means: Singles) -> Relation | None:
     samples, common, patterns = levels[lag:] - levels[:-lag], columns.common()[kept], columns.patterns[kept]
     variance = (samples**2).mean(axis=0) + noise**2
     folds = np.arange(len(levels)) * _FOLDS // len(levels)
-    fits = [_Fit(samples[(folds[lag:] != it) & (folds[:-lag] != it)], variance, noise) for it in range(_FOLDS)]
+    fits = [
+        _Fit(samples[(folds[lag:] != it) & (folds[:-lag] != it)], variance, noise) for it in range(_FOLDS)
+    ]
     ridge = _RIDGES[np.argmin(sum(fit.losses(samples[folds[lag:] == it]) for it, fit in enumerate(fits)))]
-    scales, usual = _calibrate(levels, folds, [freed(fit.precision(ridge), common) for fit in fits], patterns)
+    held_out = [freed(fit.precision(ridge), common) for fit in fits]
+    scales, usual = _calibrate(levels, folds, held_out, patterns)
     precision = np.zeros((len(kept), len(kept)))
     precision[np.ix_(kept, kept)] = freed(_Fit(samples, variance, noise).precision(ridge), common)
     spread = np.sqrt(((samples @ patterns) ** 2).mean(axis=0)) / np.maximum(patterns.sum(axis=0), 1)
-    return Relation(members, precision, spread, scales, usual, last, len(levels))
+    return Relation(members, precision, spread, scales, usual, _jolts(levels, folds, held_out), last, len(levels))
 
 
 def _carry_currents(steps: Floats, means: Singles, last: Singles, columns: Columns) -> None:
@@ -119,12 +124,17 @@ def _carry_currents(steps: Floats, means: Singles, last: Singles, columns: Colum
     """
     for angle in np.flatnonzero(columns.magnitudes != np.arange(len(last))):
         magnitude = columns.magnitudes[angle]
-        for voltage in np.flatnonzero((columns.owners == columns.owners[angle]) & (columns.measures == ANGLE))[:1]:
+        for voltage in np.flatnonzero(
+            (columns.owners == columns.owners[angle]) & (columns.measures == ANGLE)
+        )[:1]:
             turned = means[:, angle] - means[:, voltage] - (last[angle] - last[voltage])
             ratios = means[:, magnitude] / max(last[magnitude], 1e-30) * np.exp(1j * np.radians(turned))
             carried = (steps[:, magnitude] + 1j * np.radians(steps[:, angle])) * ratios
             known = np.isfinite(carried)
-            steps[known, magnitude], steps[known, angle] = carried[known].real, np.degrees(carried[known].imag)
+            steps[known, magnitude], steps[known, angle] = (
+                carried[known].real,
+                np.degrees(carried[known].imag),
+            )
 
 
 def _quiet_levels(steps: Floats, noise: Floats) -> Floats:
@@ -149,7 +159,9 @@ class _Fit:
     def losses(self, held_out: Floats) -> Floats:
         """The negative log likelihood under each of the ridges."""
         variances = self._values + _RIDGES[:, None]
-        losses: Floats = (((held_out @ self._vectors) ** 2).mean(axis=0) / variances + np.log(variances)).sum(1)
+        losses: Floats = (((held_out @ self._vectors) ** 2).mean(axis=0) / variances + np.log(variances)).sum(
+            1
+        )
         return losses
 
     def precision(self, ridge: float) -> Floats:
@@ -157,7 +169,18 @@ class _Fit:
         return precision
 
 
-def _calibrate(levels: Floats, folds: np.ndarray, precisions: list[Floats], patterns: Floats) -> tuple[Floats, Floats]:
+def _jolts(levels: Floats, folds: np.ndarray, precisions: list[Floats]) -> tuple[float, float]:
+    """The cube root of a sum of squares is close to normal (Wilson and Hilferty, 1931)."""
+    parts = [(levels[2:] - levels[:-2])[folds[2:] == it] for it in range(_FOLDS)]
+    roots = [np.cbrt((part @ it * part).sum(axis=1)) for part, it in zip(parts, precisions, strict=True)]
+    usual = max(float(np.median(np.hstack(roots))), 1e-6)
+    scatter = np.quantile(np.hstack([it / max(np.median(it), 1e-6) for it in roots]), 0.84) - 1
+    return usual, max(float(scatter), _LEAST_SCATTER)
+
+
+def _calibrate(
+    levels: Floats, folds: np.ndarray, precisions: list[Floats], patterns: Floats
+) -> tuple[Floats, Floats]:
     """Each block is judged by the fit that has not seen it."""
     count = len(levels) // BLOCK_TICKS
     blocks = levels[: count * BLOCK_TICKS].reshape(count, BLOCK_TICKS, -1).mean(axis=1)
@@ -173,7 +196,9 @@ def _calibrate(levels: Floats, folds: np.ndarray, precisions: list[Floats], patt
         moved = blocks[lag:] - blocks[:-lag]
         parts = [moved[fold[lag:] == it] for it in range(_FOLDS)]
         residuals = np.vstack([part @ it for part, it in zip(parts, weights, strict=True)])
-        distances = np.hstack([(part @ it * part).sum(axis=1) for part, it in zip(parts, precisions, strict=True)])
+        distances = np.hstack(
+            [(part @ it * part).sum(axis=1) for part, it in zip(parts, precisions, strict=True)]
+        )
         squares = (residuals**2).mean(axis=0)
         # Few samples may be calm by chance, so the other patterns' count as some more.
         samples = len(moved) / np.sqrt(lag)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from stream_ad.area.blame import LEAST_SIZES, Comparison
 from stream_ad.area.changes import CURRENT, FREQUENCY, VOLTAGE
-from stream_ad.area.course import from_origin
 from stream_ad.area.context import Context
+from stream_ad.area.course import from_origin
 from stream_ad.area.finding import Finding
 from stream_ad.area.history import gather
 from stream_ad.detect.leading import printable
@@ -104,7 +104,11 @@ def _course(
     offsets, observed = moved[:, weights != 0] @ weights[weights != 0], means[:, finding.lead].astype(float)
     if finding.is_angle:  # an absolute angle only shows the whole grid turning
         return offsets, np.zeros(len(offsets)), offsets
-    return observed, observed - offsets if finding.measure == FREQUENCY else observed / np.exp(offsets), offsets
+    return (
+        observed,
+        observed - offsets if finding.measure == FREQUENCY else observed / np.exp(offsets),
+        offsets,
+    )
 
 
 def _level(values: Floats) -> float:
@@ -120,11 +124,15 @@ def _severity(finding: Finding) -> float:
 def _summary(finding: Finding) -> str:
     pmu, other, channel, peak = finding.member.pmu, finding.other, finding.channels()[0], finding.peak
     if finding.manner == "swap" and other:
-        return f"{pmu.source}: {pmu.name} and {other.name} have changed places: each reports the other's values."
+        return (
+            f"{pmu.source}: {pmu.name} and {other.name} have changed places: each reports the other's values."
+        )
     if finding.is_angle:
         amount, side = f"{abs(peak):.3g}°", "ahead of" if peak > 0 else "behind"
     else:
-        amount = f"{abs(peak) * 1e3:.1f} mHz" if finding.measure == FREQUENCY else f"{abs(math.expm1(peak)):.2%}"
+        amount = (
+            f"{abs(peak) * 1e3:.1f} mHz" if finding.measure == FREQUENCY else f"{abs(math.expm1(peak)):.2%}"
+        )
         side = "above" if peak > 0 else "below"
     if other:
         return (

@@ -13,6 +13,7 @@ from stream_ad.records import Floats, Ints, ScoreTrace
 
 _BATCH = 64  # blocks that are scored together while nothing hangs on them
 _CUT_BLOCKS = 150
+_ALERTING_BLOCKS = 6  # a step is confirmed this long after it
 _TRACED_BLOCKS = 30
 _MOST_Z = 1e4
 # Where the ensemble's input takes each measure's residuals, and each lag's.
@@ -44,12 +45,14 @@ class Scoring(Struct):
             self._score(context)
 
     def is_alerting(self, context: Context) -> bool:
-        """Whether the newest block is a candidate, and at the ensemble's alert limit too."""
+        """Whether one of the newest blocks is a candidate, and at the ensemble's alert limit too."""
         self._score(context)
-        return self.scores[-1] >= max(1.0, self.threshold)
+        return max(self.scores[-_ALERTING_BLOCKS:]) >= max(1.0, self.threshold)
 
     def trace(self) -> ScoreTrace:
-        return ScoreTrace(list(self.times), [round(it, 4) for it in self.scores], round(self.threshold, 4), 1.0)
+        return ScoreTrace(
+            list(self.times), [round(it, 4) for it in self.scores], round(self.threshold, 4), 1.0
+        )
 
     def _score(self, context: Context) -> None:
         if not (count := len(self.blocks)):

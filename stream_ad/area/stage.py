@@ -1,7 +1,7 @@
 """The area stage: summaries in, `tampering` episodes out. It does no I/O and is given the time."""
 
-from collections.abc import Iterable, Iterator
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -82,7 +82,10 @@ class AreaStage:
             for timeline, neighbourhood, finding in self._findings():
                 if finding.episode and finding.episode.id in act.episodes:
                     neighbourhood.close(finding, timeline.cursor - 1, self._context(timeline))
-                    self._state.accepted = [*self._state.accepted[1 - _MOST_ACCEPTED :], Accepted(act.id, finding)]
+                    self._state.accepted = [
+                        *self._state.accepted[1 - _MOST_ACCEPTED :],
+                        Accepted(act.id, finding),
+                    ]
         return self._take_episodes()
 
     def forget(self, source: str) -> list[Episode]:
@@ -122,7 +125,9 @@ class AreaStage:
                 return timeline
             self._remove(timeline, summary.source)
         timelines = self._state.timelines
-        timeline = next((it for it in timelines if it.area == summary.area and it.is_near(summary.block)), None)
+        timeline = next(
+            (it for it in timelines if it.area == summary.area and it.is_near(summary.block)), None
+        )
         if timeline is None:
             timelines.append(timeline := Timeline(summary.area, summary.block, now))
         self._timelines[key] = timeline

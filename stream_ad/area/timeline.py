@@ -92,7 +92,9 @@ class Timeline(Struct):
     def _group(self, context: Context) -> None:
         """Place the PMUs that have no neighbours yet. The others stay together, whatever they report."""
         block = self.grouped = self.cursor
-        ready = {name: it for name, it in self.histories.items() if it.ready is not None and it.ready <= block}
+        ready = {
+            name: it for name, it in self.histories.items() if it.ready is not None and it.ready <= block
+        }
         pmus = sorted(Pmu(source, name) for source, history in ready.items() for name in history.pmus())
         homes = {member.pmu: it for it in self.neighbourhoods for member in it.members}
         new = np.array([row for row, pmu in enumerate(pmus) if pmu not in homes], int)

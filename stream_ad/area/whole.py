@@ -56,6 +56,12 @@ def may_be_islanded(change: Floats, columns: Columns, own: Flags) -> bool:
     return bool((own & (lost | (np.abs(change) > _ISLANDED[columns.measures]))).any())
 
 
+def is_ambient(change: Floats, columns: Columns, ignored: Flags) -> bool:
+    """Whether the other columns have moved by less than half of what a calm grid may."""
+    sizes = np.abs(_against_most(change, columns)) / _AMBIENT[columns.measures]
+    return not (sizes[~ignored & (columns.measures != FREQUENCY)] > 0.5).any()
+
+
 def jumps(change: Floats, columns: Columns) -> dict[int, int]:
     """The members that have moved far, each with the column that shows it best."""
     sizes = np.nan_to_num(np.abs(_against_most(change, columns)) / _AMBIENT[columns.measures])

@@ -169,8 +169,12 @@ class Summariser(Struct):
         for part in self.parts:
             most = max(1, _MOST_VALUES // (BLOCK_TICKS * len(part.columns)))
             for block in range(0, blocks, most):
-                own = means[block * BLOCK_TICKS : (block + most) * BLOCK_TICKS, first : first + len(part.columns)]
-                summaries.append(Summary(self.source, part.area, part.columns, self.block + block, learning, own.tobytes()))
+                own = means[
+                    block * BLOCK_TICKS : (block + most) * BLOCK_TICKS, first : first + len(part.columns)
+                ]
+                summaries.append(
+                    Summary(self.source, part.area, part.columns, self.block + block, learning, own.tobytes())
+                )
             first += len(part.columns)
         self.block += blocks
         return summaries

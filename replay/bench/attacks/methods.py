@@ -32,7 +32,11 @@ def summaries_of(frames: Iterable[Frame], baseline_s: float) -> list[Summary]:
         if frame.source not in sources:
             channels = RoleSettings().channels(frame.source, frame.layout.channels, frame.values[:300])
             step_s = float(np.median(np.diff(frame.times)))
-            sources[frame.source] = Summariser.create(frame.source, channels), step_s, frame.times[0] + baseline_s
+            sources[frame.source] = (
+                Summariser.create(frame.source, channels),
+                step_s,
+                frame.times[0] + baseline_s,
+            )
         summariser, step_s, ready = sources[frame.source]
         cuts = {0, np.searchsorted(frame.times, ready), *np.flatnonzero(np.diff(frame.times) > BLOCK_S) + 1}
         for first, end in zip(sorted(cuts), [*sorted(cuts)[1:], len(frame)], strict=True):
@@ -57,7 +61,9 @@ def ridge(frames: Iterable[Frame], baseline_s: float) -> list[Accusation]:
     for summary in summaries_of(frames, baseline_s):
         by_source.setdefault(summary.source, []).append(summary)
     firsts = [parts[0] for parts in by_source.values()]
-    means = np.hstack([np.vstack([it.values() for it in parts]) for parts in by_source.values()]).astype(float)
+    means = np.hstack([np.vstack([it.values() for it in parts]) for parts in by_source.values()]).astype(
+        float
+    )
     measures = np.array([column.measure for it in firsts for column in it.columns])
     pmus = np.array([column.pmu for it in firsts for column in it.columns])
     angles = np.char.endswith(measures, "angle")

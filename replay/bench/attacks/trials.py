@@ -72,13 +72,17 @@ def attacks_of(library: Library, case: Case, seed: int) -> Iterator[tuple[list[F
     fleet = whole(map(Drift(seed), scenario.frames(start + DEADLINE_S + 2)))
     for kind in case.kinds:
         # A line that is open has no current to scale.
-        live = [it.source for it in fleet if kind != "scaled-current" or it.values[-1, 4] > it.values[0, 4] / 20]
+        live = [
+            it.source for it in fleet if kind != "scaled-current" or it.values[-1, 4] > it.values[0, 4] / 20
+        ]
         sources = random.choice(live, 2 if kind == "swap" else case.struck, replace=False)
         attack = Attack(kind, tuple(sources.tolist()), start, SIZES[kind] * case.scale)
         yield attacked(fleet, attack), attack
 
 
-def caught(library: Library, case: Case, trials: int, seed: int, methods: Mapping[str, Method]) -> Iterator[Row]:
+def caught(
+    library: Library, case: Case, trials: int, seed: int, methods: Mapping[str, Method]
+) -> Iterator[Row]:
     delays: dict[str, dict[str, list[float | None]]] = {name: {} for name in methods}
     for trial in range(trials):
         for fleet, attack in attacks_of(library, case, seed * _SEEDS + trial):
@@ -98,7 +102,9 @@ def caught(library: Library, case: Case, trials: int, seed: int, methods: Mappin
         }
 
 
-def healthy_runs(library: Library, pmu_hours: float, events: int, seed: int) -> Iterator[tuple[str, Scenario, float]]:
+def healthy_runs(
+    library: Library, pmu_hours: float, events: int, seed: int
+) -> Iterator[tuple[str, Scenario, float]]:
     """Each with its name and its seconds: a day's switching about once a minute, and single real events."""
     pmus = len(Scenario(library).pmus.names)
     runs = int(np.ceil(pmu_hours / pmus / _RUN_HOURS))

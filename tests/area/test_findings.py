@@ -1,0 +1,124 @@
+"""What is called tampering, and what is not."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from replay.simulator.faults import Fault, Injector
+from stream_ad.records import Accept, Shelve
+from tests.area.support import between, fleet, last, new_stage, run, struck, summaries
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "channel"),
+    [
+        ("bias", 0.003, "v_mag"),
+        ("ramp", 0.01, "v_mag"),
+        ("clock-drift", 0.1, "v_ang"),
+        ("replay", 20, "v_ang"),
+        ("scaled-current", 0.2, "i_mag"),
+    ],
+)
+def test_an_attack_names_its_pmu_and_is_open_while_it_lasts(kind, size, channel):
+    episodes = run(struck(kind, size))
+    [episode] = last(episodes)
+    assert (episode.kind, episode.location, episode.channels[0]) == ("tampering", ["p2"], channel)
+    assert 138 <= episode.start < episode.raised <= 170
+    assert episode.state == "closed" and 198 <= episode.end <= 206
+    assert {it.state for it in episodes[:-1]} == {"open"} and len(episodes) < 12
+
+
+def test_a_bias_reads_as_its_size():
+    [episode] = last(run(struck("bias", 0.005)))
+    assert episode.measured.extreme / episode.measured.before == pytest.approx(1.005, abs=5e-4)
+    assert float(episode.summary.split(" is ")[1].partition("%")[0]) == pytest.approx(0.5, abs=0.04)
+    [trace] = episode.evidence
+    assert trace.observed[-1] / trace.expected[-1] == pytest.approx(1.005, abs=5e-4)
+    assert episode.start == pytest.approx(140.3, abs=0.6)
+
+
+def test_swapped_pmus_name_each_other():
+    episodes = last(run(struck("swap", 1, ("p1", "p4"))))
+    assert sorted(it.location for it in episodes) == [["p1", "p4"], ["p4", "p1"]]
+    assert {it.state for it in episodes} == {"closed"}
+
+
+def test_three_pmus_falsified_together_are_all_named():
+    frames = struck("bias", 0.005, ("p1", "p5", "p9"), frames=fleet(16))
+    assert sorted(it.location for it in last(run(frames))) == [["p1"], ["p5"], ["p9"]]
+
+
+@pytest.mark.parametrize(("kind", "size"), [("bias", 0.005), ("replay", 20)])
+def test_two_pmus_can_only_disagree(kind, size):
+    [episode] = last(run(struck(kind, size, ("p1",), frames=fleet(2))))
+    assert sorted(episode.location) == ["p0", "p1"] and "disagree" in episode.summary
+
+
+def test_a_second_attack_on_the_same_pmu_is_not_masked():
+    frames = struck("clock-drift", 0.1, start=170, frames=struck("bias", 0.005, seconds=200))
+    assert [it.channels[0] for it in last(run(frames))] == ["v_mag", "v_ang"]
+
+
+def _with(frames, kind, at, seconds, size=None):
+    return [
+        Injector([Fault(kind, "" if it.source == "p2" else "far", at, seconds, size)])(it) for it in frames
+    ]
+
+
+@pytest.mark.parametrize("kind", ["trip", "oscillation", "switching", "dropout"])
+def test_what_really_happens_is_not_tampering(kind):
+    assert run(_with(fleet(), kind, 140, 40)) == []
+
+
+def test_a_pmu_that_is_islanded_is_not_accused():
+    frames = list(fleet())
+    values, age = frames[2].values.copy(), np.maximum(frames[2].times - 140, 0)
+    values[:, 0] += 0.21 * (age > 0)
+    values[:, 3::2] = (values[:, 3::2] + 360 * 0.21 * age[:, None] + 180) % 360 - 180
+    frames[2] = replace(frames[2], values=values)
+    assert run(frames) == []
+
+
+def test_a_long_attack_outlasts_an_event_and_costs_few_revisions():
+    episodes = run(
+        _with(struck("bias", 0.005, seconds=1500, frames=fleet(4, 1700, rate_hz=10)), "trip", 400, 30)
+    )
+    [episode] = last(episodes)
+    assert episode.state == "closed" and episode.end == pytest.approx(1640, abs=6) and len(episodes) < 12
+
+
+def _open_stage(seconds=200):
+    stage, steps = new_stage(), summaries(struck("bias", 0.005, seconds=seconds))
+    [episode] = last(it for step in steps[:17] for it in stage.step(*step))
+    return stage, episode, steps[17:]
+
+
+def test_accept_closes_it_for_good_and_its_undoing_opens_the_same_one():
+    stage, episode, rest = _open_stage()
+    accept = {"id": "item", "episodes": [episode.id], "sources": ["p2"]}
+    [closed] = stage.apply(Accept(**accept))
+    assert closed.state == "closed" and not [it for step in rest[:5] for it in stage.step(*step)]
+    [again] = stage.apply(Accept(**accept, undo=True))
+    assert (again.id, again.state) == (episode.id, "open") and again.revision > closed.revision
+    assert stage.placements()["p2"].alerting
+
+
+def test_shelving_closes_it_and_its_undoing_opens_the_same_one():
+    stage, episode, _ = _open_stage()
+    assert [it.state for it in stage.apply(Shelve(source="p2", seconds=60))] == ["closed"]
+    assert [(it.id, it.state) for it in stage.apply(Shelve(source="p2"))] == [(episode.id, "open")]
+
+
+@pytest.mark.parametrize(("seconds", "states"), [(200, ["open"]), (50, [])])
+def test_after_its_shelving_it_comes_back_only_if_it_is_still_there(seconds, states):
+    stage, _, rest = _open_stage(seconds)
+    stage.apply(Shelve(source="p2", seconds=40))
+    rest = [([it for it in step if it.source != "p2" or now > 210], now) for step, now in rest]
+    assert [it.state for it in last(it for step in rest for it in stage.step(*step))] == states
+
+
+def test_a_pmu_that_drops_out_and_comes_back_biased_is_found():
+    frames = struck("bias", 0.005, start=143)
+    frames[2] = frames[2].take((frames[2].times < 141) | (frames[2].times > 146))
+    assert [it.location for it in last(run(between(frames, 0, 190)))] == [["p2"]]
