@@ -260,7 +260,7 @@ class SourceStatus(Struct, frozen=True, kw_only=True):
     drifting: bool
     model: str
     trouble: list[str] = []  # the causes of its open data-quality conditions, such as "frozen"
-    # By PMU, once it is compared. Those with the same name here are neighbours, and "" means that it has none.
+    # By PMU, once it is compared. Those with the same name here are neighbours, and "" stands for none.
     neighbourhoods: dict[str, str] = {}
 
 

@@ -11,6 +11,7 @@ BENCHMARKS = {
     "events": "replay.bench.diagnosis.commands:events",
     "sources": "replay.bench.diagnosis.commands:sources",
     "contest-map": "replay.bench.diagnosis.contest:print_map",
+    "attacks": "replay.bench.attacks.command:attacks",
     "skab": "replay.bench.detection.water:skab",
     "batadal": "replay.bench.detection.water:batadal",
     "kdd99": "replay.bench.rows.kdd99:kdd99",

@@ -72,7 +72,7 @@ def play_here(seconds: float, http: HttpSettings, stop: threading.Event) -> None
         with lock:
             before = pipeline.detector.counts.copy()
             board.put_items(pipeline.step(frames))
-            board.put_sources(pipeline.detector.status())
+            board.put_sources(pipeline.status())
             board.put_desk(pipeline.desk.status(pipeline.now))
             for name, counter in metrics.DETECTOR_COUNTS.items():
                 counter.inc(pipeline.detector.counts[name] - before[name])

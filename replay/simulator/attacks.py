@@ -22,8 +22,8 @@ SIZES: dict[AttackKind, float] = {
     "scaled-current": 0.05,
     "swap": 1.0,
 }
-# Of a magnitude, as a share, and of an angle in degrees: the daily swing with temperature, and the random walk
-# in an hour. The swing is a third of what an instrument transformer of class 0.3 may be off by.
+# Of a magnitude, as a share, and of an angle in degrees: the daily swing with temperature, and the random
+# walk in an hour. The swing is a third of what an instrument transformer of class 0.3 may be off by.
 _DAILY, _HOURLY = np.array([1e-3, 0.05]), np.array([1e-4, 0.005])
 
 
@@ -48,7 +48,7 @@ def attacked(fleet: Sequence[Frame], attack: Attack) -> list[Frame]:
             values[rows] = frames[other].values[rows]
         elif attack.kind == "scaled-current":
             currents = [it.role == "magnitude" and it.quantity == "current" for it in channels]
-            values[np.ix_(rows, currents)] *= 1 + attack.size
+            values[np.outer(rows, currents)] *= 1 + attack.size
         else:
             pmu = next(it.pmu for it in channels if it.role in ("magnitude", "angle"))
             values = Injector([Fault(attack.kind, pmu, attack.start, attack.seconds, attack.size)])(

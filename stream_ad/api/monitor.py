@@ -99,7 +99,7 @@ class Monitor:
         return list(self._pipeline.events)
 
     def status(self) -> list[SourceStatus]:
-        return self._pipeline.detector.status()
+        return self._pipeline.status()
 
     def _newest(self, revisions: list[Item]) -> list[Item]:
         del self._pipeline.events[:-MOST_EVENTS]

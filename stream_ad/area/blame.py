@@ -1,7 +1,7 @@
 """Tells falsified data from a real change.
 
-A real change reaches several channels and several PMUs. A falsified one is a single pattern on one PMU, or on a
-few, and once that is taken away the whole neighbourhood is as calm as ever.
+A real change reaches several channels and several PMUs. A falsified one is a single pattern on one PMU, or on
+a few, and once that is taken away the whole neighbourhood is as calm as ever.
 """
 
 import numpy as np
@@ -77,7 +77,7 @@ class Comparison:
         return usual and np.abs(z).max() < CALM_Z * slack
 
     def regression(self, pattern: int, taken: list[int] | None = None) -> Floats:
-        """The weights that give a pattern's distance from what the other columns predict; NaN if they cannot."""
+        """The weights that give how far a pattern is from what the rest predict; NaN if they cannot."""
         direction = self._patterns[:, pattern]
         pull: Floats = freed(self._precision, self._patterns[:, taken or []]) @ direction
         stiffness = float(pull @ direction)

@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_ad.area.history import Member
 from stream_ad.compiled import compiled
-from stream_ad.features.summaries import BLOCK_TICKS, Measure
+from stream_ad.features.tick_means import BLOCK_TICKS, Measure
 from stream_ad.records import Flags, Floats, Ints, Singles
 
 MEASURES: tuple[Measure, ...] = get_args(Measure)
@@ -53,7 +53,7 @@ class Columns(NamedTuple):
         return cls(measures, owners, patterns, np.array([it[0] for it in distinct]), np.array(magnitudes))
 
     def switched(self, means: Singles, levels: Floats) -> Flags:
-        """(ticks, columns): the currents that are so far from `levels` that their line was opened or closed."""
+        """(ticks, columns): currents so far from `levels` that their line was opened or closed."""
         now, then = means[:, self.magnitudes], levels[self.magnitudes]
         far = (now * _MOST_RATIO < then) | (now > then * _MOST_RATIO)
         switched: Flags = far & (self.measures[self.magnitudes] == CURRENT)
@@ -106,7 +106,7 @@ def _mean_changes(
 
 
 def changes(means: Singles, befores: Ints, afters: Ints, measures: Ints, ticks: int = BLOCK_TICKS) -> Floats:
-    """(pairs, columns): from the `ticks` rows of `means` that start at each of `befores`, to those at `afters`."""
+    """(pairs, columns): from the `ticks` rows of `means` at each of `befores`, to those at `afters`."""
     moved = np.zeros((len(afters), len(measures)))
     _mean_changes(means, befores, afters, ticks, measures, moved)
     return moved

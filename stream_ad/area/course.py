@@ -4,7 +4,6 @@ Switching jolts the neighbours at the same instant, however faintly, and regulat
 A falsified step does neither.
 """
 
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -13,7 +12,7 @@ from stream_ad.area.blame import LEAST_SIZES, PLAIN_ANGLE_Z, PLAIN_Z, STRICT, Co
 from stream_ad.area.changes import ANGLE, CURRENT, changes
 from stream_ad.area.history import Histories, gather
 from stream_ad.area.relation import Relation
-from stream_ad.features.summaries import BLOCK_TICKS
+from stream_ad.features.tick_means import BLOCK_TICKS
 from stream_ad.records import Flags, Floats, Singles
 
 Judgement = Literal["falsified", "real", "unclear"]
@@ -59,9 +58,9 @@ class Course:
         means = gather(histories, relation.members, blocks.start - _BLOCKS_BEFORE, blocks.stop)
         moved, start = from_origin(relation, means, _BLOCKS_BEFORE), _BLOCKS_BEFORE * BLOCK_TICKS
         present = relation.learnt & ~ignored & (np.isnan(moved[start:]).mean(axis=0) <= _MOST_MISSING)
-        whole = np.isfinite(moved[:, present]).all(axis=1)
+        whole = np.flatnonzero(np.isfinite(moved[:, present]).all(axis=1))
         self._relation, self._suspect, self._others, self._absent = relation, suspect, others, ~present
-        self._levels, self._start = np.where(present, moved[whole], 0.0), int(whole[:start].sum())
+        self._levels, self._start = np.where(present, moved[whole], 0.0), int((whole < start).sum())
         self._measure = relation.columns.measures[relation.columns.leads[suspect.pattern]]
         self._strictness = _TOGETHER_FACTOR if others else 1.0
 
@@ -78,7 +77,9 @@ class Course:
         # Of each second: how much further the rest moved than it usually does, in standard deviations.
         roots = np.cbrt(whole.distances(levels[2:] - levels[:-2], [suspect.pattern, *self._others]))
         usual, scatter = self._relation.jolts
-        jolts = (roots / np.clip(np.median(roots), usual * _USUAL_RANGE[0], usual * _USUAL_RANGE[1]) - 1) / scatter
+        jolts = (
+            roots / np.clip(np.median(roots), usual * _USUAL_RANGE[0], usual * _USUAL_RANGE[1]) - 1
+        ) / scatter
         rises = (offsets[_STEP_TICKS:] - offsets[:-_STEP_TICKS]) / size
         last = start + int(np.argmax(rises[start:]))
         if rises[last] >= _STEP_SHARE:
@@ -90,7 +91,7 @@ class Course:
         return "falsified" if is_plain and is_smooth else "unclear"
 
     def _judge_step(self, last: int, offsets: Floats, jolts: Floats) -> Judgement:
-        """`last` is the tick before it. It is measured clear of whatever else happened shortly before or after."""
+        """`last` is the tick before it. It is measured clear of other events shortly before or after."""
         pattern, after, loud = self._suspect.pattern, last + _STEP_TICKS, np.flatnonzero(jolts >= _LOUD_JOLT)
         if len(offsets) - after < 3 * BLOCK_TICKS:
             return "unclear"
@@ -103,7 +104,10 @@ class Course:
         if not step.is_calm([pattern, *self._others], STRICT if z < PLAIN_Z else 1):
             return "real"
         later = (offsets[after:] - offsets[begin : last + 1].mean()) / step.size(pattern, self._others)
-        means, slack = np.convolve(later, np.ones(BLOCK_TICKS) / BLOCK_TICKS, "valid"), _RELAXATION + 1 / max(z, 1)
+        means, slack = (
+            np.convolve(later, np.ones(BLOCK_TICKS) / BLOCK_TICKS, "valid"),
+            _RELAXATION + 1 / max(z, 1),
+        )
         is_held = means.min() > 1 - slack and (self._measure != CURRENT or means.max() < 1 + slack)
         return "falsified" if z >= _STEP_Z[self._measure] * self._strictness and is_held else "unclear"
 

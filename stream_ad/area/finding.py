@@ -75,7 +75,7 @@ class Finding(Struct, kw_only=True):
 
     @property
     def member(self) -> Member:
-        return self.relation.members[self.relation.columns.owners[self.lead]]
+        return self.relation.members[int(self.relation.columns.owners[self.lead])]
 
     def channels(self) -> list[str]:
         """Those that cannot be trusted, the leading one first."""
@@ -90,7 +90,8 @@ class Finding(Struct, kw_only=True):
         ignored = untrusted(self.relation.members, findings)
         if len(set(columns.owners[~ignored].tolist()) - {columns.owners[self.lead]}) == 0:
             ignored = untrusted(self.relation.members, [self])
-        return ignored & (columns.patterns[:, self.pattern] == 0)
+        ignored[columns.patterns[:, self.pattern] > 0] = False
+        return ignored
 
     def follow(self, block: int, histories: Histories, findings: Sequence["Finding"]) -> bool:
         """Measure it anew. False if this block cannot tell."""

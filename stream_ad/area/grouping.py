@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_ad.area.history import LEARNT_BLOCKS, LEAST_BLOCKS, Histories, Member, gather
-from stream_ad.features.summaries import BLOCK_TICKS, TICK_S
+from stream_ad.features.tick_means import BLOCK_TICKS, TICK_S
 from stream_ad.records import Flags, Floats, Ints
 
 MOST_PMUS, _MOST_COLUMNS = 24, 144  # in a neighbourhood; its cost grows with the square of its columns
@@ -48,7 +48,7 @@ class Courses:
         change = _correlation(changes[rows], changes)[0]
         linked: Flags = (level > _LEVEL_CORRELATION) & (change > _CHANGE_CORRELATION)
         linked &= np.abs(offset) < _MOST_OFFSET_HZ
-        # A clock that is off by a second or more shows as a better match with the other's earlier or later course.
+        # A clock that is off by a second or more matches the other's earlier or later course better.
         for shift in (-3, 3):
             linked &= ~(_correlation(changes[rows], np.roll(changes, shift, axis=1))[0] > change)
         # Without a frequency, only the voltages or a shared source can tell.
@@ -67,7 +67,7 @@ class Courses:
 
 def _changes(courses: Floats) -> Floats:
     """Of means over a block, which leave out most of the swings between a grid's regions."""
-    means = sum(courses[:, tick : tick - BLOCK_TICKS] for tick in range(BLOCK_TICKS)) / BLOCK_TICKS
+    means = np.mean([courses[:, tick : tick - BLOCK_TICKS] for tick in range(BLOCK_TICKS)], axis=0)
     changes: Floats = means[:, BLOCK_TICKS:] - means[:, :-BLOCK_TICKS]
     return changes
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec import Struct
 
-from stream_ad.features.summaries import BLOCK_TICKS, Column, Summary
+from stream_ad.features.tick_means import BLOCK_TICKS, Column, Summary
 from stream_ad.records import Singles
 
 LEARNT_BLOCKS = 150  # five minutes, like the default baseline
@@ -26,7 +26,7 @@ class History(Struct):
     first: int  # the first that it still has
     end: int  # the block after its newest
     means: np.ndarray  # (ticks, columns), with room to spare
-    heard: float = 0.0  # when its newest summary came
+    heard: float | None = None  # when its newest summary came; None within that step
     ready: int | None = None  # the first block that is compared
     shelved: bool = False
 

@@ -16,7 +16,7 @@ from stream_ad.area.finding import Finding, untrusted
 from stream_ad.area.history import LEARNT_BLOCKS, Member, Pmu, gather
 from stream_ad.area.relation import LAGS, Relation, learn
 from stream_ad.area.scoring import Scoring, largest_residuals
-from stream_ad.features.summaries import BLOCK_TICKS
+from stream_ad.features.tick_means import BLOCK_TICKS
 from stream_ad.records import Flags, Floats
 
 _BLOCKS_A_PASS = 256
@@ -187,7 +187,9 @@ class Neighbourhood(Struct):
     def _note_event(self, comparison: Comparison, relation: Relation, block: int) -> None:
         """A step just before or after it can still be judged, tick by tick."""
         self.calm_from = block
-        self.sightings = {lead: it for lead, it in self.sightings.items() if it.suspect.z >= PLAIN_Z and not it.suspect.lag}
+        self.sightings = {
+            lead: it for lead, it in self.sightings.items() if it.suspect.z >= PLAIN_Z and not it.suspect.lag
+        }
         for suspect in comparison.standouts():
             sighting = Sighting(suspect, block - int(LAGS[0]) - 1, block)
             self.sightings.setdefault(int(relation.columns.leads[suspect.pattern]), sighting)
@@ -225,7 +227,9 @@ class Neighbourhood(Struct):
             judgement = course.judge(is_clear and lead in suspects, block - self.calm_from < _SETTLING_BLOCKS)
             if judgement == "falsified":
                 other = None if suspect.rival is None else relation.members[suspect.rival].pmu
-                opening.append(Finding.open(relation, suspect.pattern, "offset", other, first, context.histories))
+                opening.append(
+                    Finding.open(relation, suspect.pattern, "offset", other, first, context.histories)
+                )
             elif judgement == "real":
                 self.calm_from = max(self.calm_from, since + 1)
                 del self.sightings[lead]
@@ -263,7 +267,9 @@ class Neighbourhood(Struct):
                 continue
             own = np.isin(columns.owners, list(counts))
             rest = Comparison(relation, moved[_SLIP_LAG], _SLIP_LAG, own | ignored[_SLIP_LAG])
-            is_real = len(counts) > most_suspects(len(members)) or not (rest.is_calm(slack=_SLIP_SLACK) or whole.is_ambient(moved[_SLIP_LAG], columns, own))
+            is_real = len(counts) > most_suspects(len(members)) or not (
+                rest.is_calm(slack=_SLIP_SLACK) or whole.is_ambient(moved[_SLIP_LAG], columns, own)
+            )
             if known:
                 known[0].manner = "slip"
             elif is_real or whole.may_be_islanded(moved[_SLIP_LAG], columns, mine | (len(members) == 2)):

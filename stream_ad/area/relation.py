@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from stream_ad.area.changes import ANGLE, Columns, changes
 from stream_ad.area.history import LEAST_BLOCKS, Member
-from stream_ad.features.summaries import BLOCK_TICKS
+from stream_ad.features.tick_means import BLOCK_TICKS
 from stream_ad.records import Flags, Floats, Singles
 
 # The blocks over which a change is taken. The first shows steps, and the last slow ramps.
@@ -34,7 +34,9 @@ class Relation(Struct, dict=True):
     spread: np.ndarray  # (patterns,) the standard deviation of each one's own change
     scales: np.ndarray  # (lags, patterns) of the standardised residuals, on held-out data
     usual: np.ndarray  # (lags,) the squared Mahalanobis distance for each column, on held-out data
-    jolts: tuple[float, float]  # the median of that distance's cube root over a second, and its relative scatter
+    jolts: tuple[
+        float, float
+    ]  # the median of that distance's cube root over a second, and its relative scatter
     levels: np.ndarray  # (columns,) their last values
     ticks: int  # that it was learnt from
 
@@ -114,7 +116,9 @@ def learn(members: list[Member], means: Singles) -> Relation | None:
     precision = np.zeros((len(kept), len(kept)))
     precision[np.ix_(kept, kept)] = freed(_Fit(samples, variance, noise).precision(ridge), common)
     spread = np.sqrt(((samples @ patterns) ** 2).mean(axis=0)) / np.maximum(patterns.sum(axis=0), 1)
-    return Relation(members, precision, spread, scales, usual, _jolts(levels, folds, held_out), last, len(levels))
+    return Relation(
+        members, precision, spread, scales, usual, _jolts(levels, folds, held_out), last, len(levels)
+    )
 
 
 def _carry_currents(steps: Floats, means: Singles, last: Singles, columns: Columns) -> None:

@@ -13,7 +13,7 @@ from stream_ad.area.course import from_origin
 from stream_ad.area.finding import Finding
 from stream_ad.area.history import gather
 from stream_ad.detect.leading import printable
-from stream_ad.features.summaries import BLOCK_S, BLOCK_TICKS, TICK_S
+from stream_ad.features.tick_means import BLOCK_S, BLOCK_TICKS, TICK_S
 from stream_ad.records import Episode, Floats, Measured, ScoreTrace, Trace, episode_id
 
 CAUSE = "tampering"
@@ -95,7 +95,7 @@ def revised(finding: Finding, block: int, context: Context, closed: bool = False
 def _course(
     finding: Finding, first: int, end: int, findings: Sequence[Finding], context: Context
 ) -> tuple[Floats, Floats, Floats]:
-    """The leading channel tick by tick: as observed, as its neighbours predict it, and how far those differ."""
+    """The leading channel tick by tick: as observed, as its neighbours predict it, and the offset."""
     relation = finding.relation
     means = gather(context.histories, relation.members, first, end)
     moved = from_origin(relation, means, finding.first - first)
@@ -144,4 +144,4 @@ def _summary(finding: Finding) -> str:
             f"{pmu.source}: {pmu.name} no longer turns with its neighbours, as with replayed data or a false "
             f"clock: {channel} has slipped by up to {amount}."
         )
-    return f"{pmu.source}: {channel} is {amount} {side} what its neighbours imply, and none of them saw a change."
+    return f"{pmu.source}: {channel} is {amount} {side} what its neighbours imply, and they saw nothing."

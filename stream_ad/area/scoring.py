@@ -7,7 +7,7 @@ from stream_ad.area.context import Context
 from stream_ad.area.relation import LAGS
 from stream_ad.detect.cut import RollingCut
 from stream_ad.features import kinds
-from stream_ad.features.summaries import BLOCK_S
+from stream_ad.features.tick_means import BLOCK_S
 from stream_ad.model.windows import SEQUENCE
 from stream_ad.records import Floats, Ints, ScoreTrace
 
@@ -60,7 +60,9 @@ class Scoring(Struct):
         residuals = self.residuals[: SEQUENCE - 1 + count]
         vectors = np.zeros((len(residuals), kinds.VECTOR_SIZE), np.float32)
         places = _GROUPS[:, None] * kinds.FEATURE_COUNT + _FEATURES
-        np.maximum.at(vectors, (slice(None), places), np.minimum(residuals, _MOST_Z))
+        np.maximum.at(
+            vectors, (np.arange(len(vectors))[:, None, None], places), np.minimum(residuals, _MOST_Z)
+        )
         scores = context.bundle.score(vectors[np.arange(count)[:, None] + np.arange(SEQUENCE)])
         # Events count as scores at the limit, so that a busy hour cannot lift the cut above an attack.
         self.threshold = self.cut.cuts(np.minimum(scores, 1.0), context.candidate_share).item(-1)

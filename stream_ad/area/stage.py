@@ -12,7 +12,7 @@ from stream_ad.area.finding import Finding
 from stream_ad.area.neighbourhood import Neighbourhood
 from stream_ad.area.timeline import NEAR_BLOCKS, Timeline
 from stream_ad.detect.settings import DetectorSettings
-from stream_ad.features.summaries import Summary
+from stream_ad.features.tick_means import Summary
 from stream_ad.model.bundle import Bundle, shipped_bundle
 from stream_ad.packing import StoredFormat
 from stream_ad.records import Accept, Act, Episode, Shelve, SourceStatus
@@ -52,10 +52,10 @@ class AreaStage:
         self._timelines: dict[tuple[str, str], Timeline] = {}  # by area and source
         self._episodes: list[Episode] = []
 
-    def step(self, summaries: Iterable[Summary], now: float) -> list[Episode]:
-        """`now` only times the wait for late sources. Call it with no summaries too, to end that wait."""
+    def step(self, summaries: Iterable[Summary], now: float | None = None) -> list[Episode]:
+        """`now` only times the wait for late sources. Without it, that runs on the records' own clock."""
         for summary in summaries:
-            self._timeline_for(summary, now).add(summary, now)
+            self._timeline_for(summary).add(summary)
         for timeline in self._state.timelines:
             timeline.advance(timeline.reach(now), self._context(timeline))
             for source, history in list(timeline.histories.items()):
@@ -116,7 +116,7 @@ class AreaStage:
         self._state = SNAPSHOT.unpack(snapshot)
         self._timelines = {(it.area, source): it for it in self._state.timelines for source in it.histories}
 
-    def _timeline_for(self, summary: Summary, now: float) -> Timeline:
+    def _timeline_for(self, summary: Summary) -> Timeline:
         key = (summary.area, summary.source)
         if timeline := self._timelines.get(key):
             history = timeline.histories[summary.source]
@@ -129,7 +129,7 @@ class AreaStage:
             (it for it in timelines if it.area == summary.area and it.is_near(summary.block)), None
         )
         if timeline is None:
-            timelines.append(timeline := Timeline(summary.area, summary.block, now))
+            timelines.append(timeline := Timeline(summary.area, summary.block))
         self._timelines[key] = timeline
         return timeline
 

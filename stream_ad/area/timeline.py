@@ -9,7 +9,7 @@ from stream_ad.area.context import Context
 from stream_ad.area.grouping import Courses, components, divided
 from stream_ad.area.history import LEARNT_BLOCKS, History, Member, Pmu
 from stream_ad.area.neighbourhood import Neighbourhood
-from stream_ad.features.summaries import Summary
+from stream_ad.features.tick_means import BLOCK_S, Summary
 
 WAIT_S = 20.0  # for a late source; longer than a producer that flushes every 15 s takes
 _START_WAIT_S = 10.0  # for the sources that start with the first one
@@ -21,7 +21,7 @@ _OWN_NEIGHBOURHOOD = 8  # so many newcomers need not join an existing one
 class Timeline(Struct):
     area: str  # as the map gives it; "" lets the data decide
     cursor: int  # the next block to compare
-    began: float  # when its first summary came
+    began: float | None = None  # when its first summary came
     histories: dict[str, History] = {}
     neighbourhoods: list[Neighbourhood] = []
     fronts: list[tuple[float, int]] = []  # when most sources had come how far, within the last wait
@@ -33,7 +33,7 @@ class Timeline(Struct):
         ahead = (self.cursor <= block <= history.end + NEAR_BLOCKS for history in self.histories.values())
         return abs(block - self.cursor) <= NEAR_BLOCKS or any(ahead)
 
-    def add(self, summary: Summary, now: float) -> None:
+    def add(self, summary: Summary) -> None:
         history = self.histories.get(summary.source)
         if history is None:
             history = self.histories[summary.source] = History.starting(summary)
@@ -43,7 +43,7 @@ class Timeline(Struct):
         history.add(summary, self.cursor - LEARNT_BLOCKS)
         if history.ready is not None and not was_ready:
             history.ready = max(history.ready, self.cursor)
-        history.heard = now
+        history.heard = None
 
     def remove(self, source: str, context: Context) -> None:
         for it in self.neighbourhoods:
@@ -58,10 +58,14 @@ class Timeline(Struct):
         self.neighbourhoods = [it for it in self.neighbourhoods if len(it.members) > 1]
         del self.histories[source]
 
-    def reach(self, now: float) -> int:
+    def reach(self, now: float | None) -> int:
         """The block up to which all sources have come that are not too late."""
         ends = [history.end for history in self.histories.values()]
-        live = [history.end for history in self.histories.values() if now - history.heard <= WAIT_S]
+        now, live = max(ends) * BLOCK_S if now is None else now, []
+        self.began = now if self.began is None else self.began
+        for history in self.histories.values():
+            history.heard = now if history.heard is None else history.heard
+            live += [history.end] * (now - history.heard <= WAIT_S)
         # The median, so that one clock that runs ahead cannot leave all others behind.
         if live and (not self.fronts or statistics.median_low(live) != self.fronts[-1][1]):
             self.fronts.append((now, statistics.median_low(live)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stream_ad.detect.settings import DetectorSettings
+from stream_ad.features.tick_means import Summary
 from stream_ad.model.bundle import Bundle
 from stream_ad.records import Episode, Event, Flags, Floats, Singles
 
@@ -30,6 +31,7 @@ class Scored(NamedTuple):
 class Output:
     episodes: list[Episode] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)  # for the event log
+    summaries: list[Summary] = field(default_factory=list)  # for the area stage
     scored: list[Scored] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)  # sources whose frames were not taken, and why
 
@@ -40,5 +42,6 @@ class Context:
     bundle: Bundle
     counts: Counter[str]
     gives_scores: bool = False
+    has_others: bool = False  # there may be other sources to compare a lone PMU with
     now: float = 0.0  # on the wall clock
     output: Output = field(default_factory=Output)

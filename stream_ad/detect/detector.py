@@ -37,8 +37,20 @@ class Detector:
         self._drift: dict[str, DriftWatch] = {}
 
     @property
+    def settings(self) -> DetectorSettings:
+        return self._context.settings
+
+    @property
+    def bundle(self) -> Bundle:
+        return self._context.bundle
+
+    @property
     def model_version(self) -> str:
         return self._context.bundle.version
+
+    def expect_others(self) -> None:
+        """From now on, a source of one PMU gives summaries too."""
+        self._context.has_others = True
 
     def step(
         self, frames: Iterable[Frame], now: float, baseline: Span | None = None, early: Outlet | None = None

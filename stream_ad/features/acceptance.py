@@ -5,7 +5,6 @@ from msgspec import Struct
 
 from stream_ad.features.extractor import Extractor
 from stream_ad.features.history import SAMPLE
-from stream_ad.records import Flags
 
 # Each part of the baseline, and the running value that replaces it.
 _REPLACED_BY = {
@@ -48,9 +47,3 @@ def settle_levels(extractor: Extractor, channels: list[int]) -> None:
     known = np.isfinite(levels) & np.isfinite(baselines["fast_mean"][channels])
     for part in ("fast_mean", "smooth_mean", "recent_level", "long_level"):
         baselines[part][np.array(channels)[known]] = levels[known]
-
-
-def settle_peers(extractor: Extractor, channels: Flags) -> None:
-    """The grid has moved these channels against their peers."""
-    baselines = extractor.baselines
-    baselines["usual_peer_offset"][channels] = baselines["peer_offset"][channels]

@@ -37,7 +37,7 @@ from stream_ad.features.trends import base_level, follow_trends, measure_changes
 from stream_ad.records import Floats, Singles
 
 # Why the loop stopped, as bits.
-BAD_DATA, EVENT, LIMIT, SWING, DEVIATION, DISAGREEMENT, TIMER = (1 << bit for bit in range(7))
+BAD_DATA, EVENT, LIMIT, SWING, DEVIATION, TIMER = (1 << bit for bit in range(6))
 
 _LONGEST_COUNT = 1 << 30
 _TURN_WINDOWS = 8  # the memory of the figures that tell an alias
@@ -163,7 +163,7 @@ def _follow_swings(state: State, summary: Floats, times: Floats) -> int:
         if in_spectrum or swing.legs >= LEAST_LEGS or swing.rough_windows >= ROUGH_WINDOWS:
             reasons |= SWING * (source.windows >= source.swings_from)
         if z[channel, PEER] >= source.open_z and not state.statistics.holds[channel].held_windows:
-            reasons |= DISAGREEMENT
+            baseline.usual_peer_offset = baseline.peer_offset  # whether it is true is for the area stage
     return reasons
 
 

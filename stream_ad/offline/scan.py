@@ -1,7 +1,8 @@
 """A whole recording through the pipeline."""
 
 import logging
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -31,20 +32,24 @@ class Findings:
     events: list[Event]  # by onset
     scores: dict[str, list[Scored]]
     warnings: list[str]
-    detector: Detector
+    pipeline: Pipeline
+
+    @property
+    def detector(self) -> Detector:
+        return self.pipeline.detector
 
     def sources(self) -> list[SourceStatus]:
-        return self.detector.status()
+        return self.pipeline.status()
 
 
-def _gathered(steps: Iterable[_Step]) -> Iterator[_Step]:
+def _gathered(steps: Iterable[_Step], most_values: float) -> Iterator[_Step]:
     """Merged sources come a few seconds at a time, and a step costs far more than so few records do."""
     for baseline, alike in groupby(steps, itemgetter(1)):
         gathered, values = list[Frame](), 0
         for frames, _ in alike:
             gathered += frames
             values += sum(frame.values.size for frame in frames)
-            if values >= _VALUES_A_STEP:
+            if values >= most_values:
                 yield gathered, baseline
                 gathered, values = [], 0
         if gathered:
@@ -93,6 +98,9 @@ def scan_frames(
     keep_scores: bool = False,
 ) -> Findings:
     pipeline = Pipeline(Detector(settings, bundle), Desk(desk, event_time=True), keep_scores)
+    # Frames that are all at hand may be whole sources, which must meet in one step to be compared.
+    most_values = math.inf if isinstance(frames, Sequence) else _VALUES_A_STEP
+    frames = map(pipeline.expect, frames)
     frames = _fitting(frames, bundle) if bundle and (bundle.layouts or bundle.rows) else frames
     warnings: list[str] = []
     steps = (
@@ -101,7 +109,7 @@ def scan_frames(
         else _with_baselines(frames, bundle, warnings)
     )
     items: dict[str, Item] = {}
-    for step in _gathered(steps):
+    for step in _gathered(steps, most_values):
         items.update((item.id, item) for item in pipeline.step(*step))
     items.update((item.id, item) for item in pipeline.finish())
     warnings += [
@@ -116,4 +124,4 @@ def scan_frames(
     for warning in warnings:
         log.warning("%s", warning)
     events = sorted(pipeline.events, key=lambda event: (event.start, event.id))
-    return Findings(list(items.values()), events, pipeline.scores, warnings, pipeline.detector)
+    return Findings(list(items.values()), events, pipeline.scores, warnings, pipeline)

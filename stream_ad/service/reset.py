@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection
 
 from stream_ad.errors import UserError
+from stream_ad.service.area import checkpoints as area
 from stream_ad.service.client import send_feedback
 from stream_ad.service.desk.state import POSITIONS, DeskState, encode_positions
 from stream_ad.service.detector.checkpoints import Checkpoints
@@ -27,7 +28,7 @@ def _topic_ids(kafka: KafkaSettings) -> dict[str, str]:
     with Admin(kafka) as admin:
         if not admin.topics([topics.checkpoints]):
             raise UserError(f"there is no topic {topics.checkpoints}, so nothing to reset: check --prefix")
-        create_missing(admin, set(topics) - {topics.events})
+        create_missing(admin, set(topics) - topics.optional)
         return {name: info.id for name, info in admin.topics(topics).items()}
 
 
@@ -53,6 +54,16 @@ def reset_detectors(kafka: KafkaSettings, start: float) -> None:
         for partition, offset in offsets.items():
             checkpoints.commit(checkpoints.first_manifest(partition.partition, offset, act_offset))
         _delete_all(topics.detector_state, consumer, producer)
+        if topic_ids.keys() >= {topics.summaries, topics.area_state}:
+            _delete_all(topics.area_state, consumer, producer)
+            for partition, end in consumer.end_offsets(consumer.partitions(topics.summaries)).items():
+                fresh = area.Checkpoint(
+                    offset=end,
+                    act_offset=act_offset,
+                    summaries_id=topic_ids[topics.summaries],
+                    acts_id=topic_ids[topics.acts],
+                )
+                area.Checkpoints(partition.partition, producer).write(fresh)
 
 
 def forget_sources(kafka: KafkaSettings, names: Collection[str]) -> None:

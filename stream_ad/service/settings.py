@@ -30,6 +30,13 @@ class Topics(NamedTuple):
     detector_state: str
     desk_state: str
     events: str
+    summaries: str
+    area_state: str
+
+    @property
+    def optional(self) -> set[str]:
+        """Those that a worker does without, as a cluster that was set up for the first release lacks them."""
+        return {self.events, self.summaries, self.area_state}
 
 
 def _keeps_a_secret(url: str) -> bool:

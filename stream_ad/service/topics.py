@@ -54,6 +54,8 @@ def plan_topics(settings: KafkaSettings, partitions: int | None = None) -> list[
             _COMPACTED | {"min.compaction.lag.ms": _HOUR_MS // 12},
             "each key's last",
         ),
+        TopicPlan(topics.summaries, partitions, recent | {"retention.ms": 6 * _HOUR_MS} | _SMALL_SEGMENTS),
+        TopicPlan(topics.area_state, partitions, _COMPACTED, "each key's last"),
         TopicPlan(topics.desk_state, 1, _COMPACTED, "each key's last"),
     ]
 
@@ -84,9 +86,11 @@ def create_missing(admin: Admin, names: Collection[str], optional: Collection[st
 
 
 def usable_topics(admin: Admin) -> dict[str, TopicInfo]:
-    """Ours that exist. The event log counts only if this user may write to it, as a worker can do without."""
+    """Ours that exist. An optional one counts only if this user may write to it."""
     topics = admin.settings.topics
-    return {name: it for name, it in admin.topics(topics).items() if name != topics.events or it.writable}
+    return {
+        name: it for name, it in admin.topics(topics).items() if name not in topics.optional or it.writable
+    }
 
 
 def same_topic(stored_id: str, current_id: str) -> bool:

@@ -16,7 +16,7 @@ from stream_ad.service.monitoring import gauges, metrics
 from stream_ad.service.monitoring.fleet import Fleet
 from stream_ad.service.monitoring.health import LoopHealth
 from stream_ad.service.monitoring.pipeline import Pipeline
-from stream_ad.service.monitoring.reports import Heartbeat, Report, decode_report
+from stream_ad.service.monitoring.reports import Heartbeat, Neighbours, Report, decode_report
 from stream_ad.service.settings import KafkaSettings
 from stream_ad.service.topics import TopicFault, create_missing, mend_settings, usable_topics
 
@@ -62,9 +62,9 @@ class Watcher:
 
     def _prepare(self, admin: Admin) -> Generation:
         topics = self._topics
-        create_missing(admin, topics, optional=[topics.events])
+        create_missing(admin, topics, optional=topics.optional)
         found = usable_topics(admin)
-        if missing := set(topics) - set(found) - {topics.events}:
+        if missing := set(topics) - set(found) - topics.optional:
             raise TopicFault(f"topic {min(missing)} cannot be seen: grant the rights in docs/running.md")
         self._warn("topics", mend_settings(admin, found))
         metrics.TOPIC_FAULT.set(0)
@@ -74,6 +74,13 @@ class Watcher:
             "have it created as `stream-ad topics` lists it, and grant Read and Write on it"
         )
         self._warn("events", [no_log] if lacks_log else [])
+        lacking = sorted({topics.summaries, topics.area_state} - set(found))
+        not_compared = [
+            f"tampering goes unseen, as topic {name} is missing or may not be written: "
+            "have it created as `stream-ad topics` lists it, and grant Read and Write on it"
+            for name in lacking
+        ]
+        self._warn("area", not_compared)
         if not self.generation or not self.generation.goes_on(found):
             self.generation = Generation(found, follows_another=bool(self.generation))
             self._positions, self._unshown = {}, OrderedDict()
@@ -141,6 +148,8 @@ class Watcher:
             match decode_report(message):
                 case Heartbeat() as heartbeat:
                     self.pipeline.hear(heartbeat)
+                case Neighbours() as neighbours:
+                    self.fleet.place(neighbours)
                 case Report(desk=DeskStatus() as status):
                     self._view.put_desk(status)
                 case Report() as report:

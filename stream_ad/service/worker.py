@@ -1,4 +1,4 @@
-"""A `run` process: the detector and desk stages and the watcher, each in a thread of its own."""
+"""A `run` process: the detector, area and desk stages and the watcher, each in a thread of its own."""
 
 import threading
 import time
@@ -6,9 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+from stream_ad.area.stage import AreaStage
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.model.bundle import Bundle
 from stream_ad.records import Event, Feedback
+from stream_ad.service.area.loop import AreaLoop
 from stream_ad.service.client import give_feedback
 from stream_ad.service.desk.loop import DeskStage
 from stream_ad.service.detector.factory import DetectorFactory
@@ -58,7 +60,9 @@ class Worker:
         if settings.role != "desk":
             factory = DetectorFactory(detector, bundle, messages or MessageSettings())
             health = LoopHealth("detector", self.stop)
-            stages.append(DetectorStage(kafka, settings, factory, self._watcher.fleet, health, name))
+            detectors = DetectorStage(kafka, settings, factory, self._watcher.fleet, health, name)
+            new_area, health = partial(AreaStage, detector, bundle), LoopHealth("area", self.stop)
+            stages += [detectors, AreaLoop(kafka, settings, new_area, detectors.processors.copy, health)]
         if settings.role != "detector":
             stages.append(DeskStage(kafka, settings, desk, LoopHealth("desk", self.stop), name))
         self._sessions: dict[LoopHealth, Callable[[], None]] = {self._watcher.health: self._watcher.session}

@@ -113,4 +113,4 @@ def test_cuts_lateness_repeats_and_a_restart_change_nothing(seconds, late, resta
         if now <= restart < now + seconds:
             snapshot, stage = stage.snapshot(), new_stage()
             stage.restore(snapshot)
-    assert episodes and episodes == run(frames)
+    assert episodes and episodes + stage.flush() == run(frames)

@@ -6,7 +6,7 @@ from replay.bench.output import Row
 from replay.simulator.grid import Grid, as_frame
 from stream_ad.area.stage import AreaStage
 from stream_ad.detect.settings import DEFAULT_BASELINE, DetectorSettings
-from stream_ad.features.summaries import BLOCK_S, Summariser, Summary
+from stream_ad.features.tick_means import BLOCK_S, Summariser, Summary
 from stream_ad.telemetry.role_settings import RoleSettings
 
 _RATE_HZ = 4.0  # the stage sees two means a second, whatever the rate
@@ -18,7 +18,7 @@ def row(pmus: int, seed: int) -> Row:
     grid, stage, summarisers = (
         Grid(pmus, seed, _RATE_HZ),
         AreaStage(DetectorSettings()),
-        list[Summariser | None](),
+        list[Summariser](),
     )
     now, spent_s = 0.0, [0.0, 0.0]
     while now < _LEAD_S + _TIMED_S:
@@ -30,10 +30,9 @@ def row(pmus: int, seed: int) -> Row:
             if not now:
                 channels = RoleSettings().channels(frame.source, frame.layout.channels, frame.values)
                 summarisers.append(Summariser.create(frame.source, channels))
-            if summariser := summarisers[pmu]:
-                summaries += summariser.take(
-                    times, frame.values, 1 / _RATE_HZ, now < DEFAULT_BASELINE.seconds
-                )
+            summaries += summarisers[pmu].take(
+                times, frame.values, 1 / _RATE_HZ, now < DEFAULT_BASELINE.seconds
+            )
         now, began = now + seconds, time.process_time()
         stage.step(summaries, now)
         spent_s[is_timed] += time.process_time() - began

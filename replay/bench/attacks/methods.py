@@ -1,15 +1,19 @@
-"""What `bench attacks` compares: the area stage, and ridge regression alone."""
+"""What `bench attacks` compares: the whole pipeline, and ridge regression alone."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_ad.area.stage import AreaStage
+from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
-from stream_ad.features.summaries import BLOCK_S, TICK_S, Summariser, Summary
-from stream_ad.records import Frame
+from stream_ad.features.tick_means import BLOCK_S, TICK_S, Summariser, Summary
+from stream_ad.offline.pipeline import Pipeline
+from stream_ad.records import Episode, Feedback, Frame, Item
+from stream_ad.settings import Span
 from stream_ad.telemetry.role_settings import RoleSettings
+from stream_ad.triage.desk import Desk
+from stream_ad.triage.settings import DeskSettings
 
 _RIDGE, _RIDGE_Z, _HELD_OUT = 1e-3, 8.0, 0.3
 _QUIET_TICKS = 20  # after which a crossing is a new alert
@@ -18,7 +22,6 @@ _QUIET_TICKS = 20  # after which a crossing is a new alert
 class Accusation(NamedTuple):
     raised: float
     pmus: list[str]  # the likeliest first
-    summary: str = ""
 
 
 Method = Callable[[Iterable[Frame], float], list[Accusation]]  # frames, and the baseline's seconds
@@ -26,7 +29,7 @@ Method = Callable[[Iterable[Frame], float], list[Accusation]]  # frames, and the
 
 def summaries_of(frames: Iterable[Frame], baseline_s: float) -> list[Summary]:
     """Straight from the records, with none of the detector's quality checks."""
-    sources: dict[str, tuple[Summariser | None, float, float]] = {}
+    sources: dict[str, tuple[Summariser, float, float]] = {}
     summaries = []
     for frame in frames:
         if frame.source not in sources:
@@ -38,22 +41,49 @@ def summaries_of(frames: Iterable[Frame], baseline_s: float) -> list[Summary]:
                 frame.times[0] + baseline_s,
             )
         summariser, step_s, ready = sources[frame.source]
-        cuts = {0, np.searchsorted(frame.times, ready), *np.flatnonzero(np.diff(frame.times) > BLOCK_S) + 1}
-        for first, end in zip(sorted(cuts), [*sorted(cuts)[1:], len(frame)], strict=True):
-            if summariser and first < end:
+        gaps = (np.flatnonzero(np.diff(frame.times) > BLOCK_S) + 1).tolist()
+        cuts: list[int] = sorted({0, int(np.searchsorted(frame.times, ready)), *gaps})
+        for first, end in zip(cuts, [*cuts[1:], len(frame)], strict=True):
+            if first < end:
                 part = frame.take(slice(first, end))
                 summaries += summariser.take(part.times, part.values, step_s, bool(part.times[0] < ready))
     return summaries
 
 
-def stage_alone(frames: Iterable[Frame], baseline_s: float) -> list[Accusation]:
-    stage = AreaStage(DetectorSettings())
-    episodes = stage.step(summaries_of(frames, baseline_s), 0.0) + stage.flush()
-    return [Accusation(it.raised, it.location, it.summary) for it in episodes if not it.revision]
+def alerts(frames: Iterable[Frame], baseline_s: float) -> list[Item]:
+    items = _scan(frames, baseline_s, Desk(DeskSettings(budget=0), event_time=True))
+    return [
+        it for it in {it.id: it for it in items}.values() if it.priority == "alert" and not it.merged_into
+    ]
+
+
+class _Listener(Desk):
+    """The desk may put several PMUs' episodes into one item, so each is noted as it comes."""
+
+    def __init__(self) -> None:
+        super().__init__(DeskSettings(budget=0), event_time=True)
+        self.accusations: dict[str, Accusation] = {}
+
+    def step(self, inputs: Iterable[Episode | Feedback], now: float) -> list[Item]:
+        inputs = list(inputs)
+        for it in inputs:
+            if isinstance(it, Episode) and it.kind == "tampering":
+                self.accusations.setdefault(it.id, Accusation(it.raised, it.location))
+        return super().step(inputs, now)
+
+
+def _scan(frames: Iterable[Frame], baseline_s: float, desk: Desk) -> list[Item]:
+    pipeline = Pipeline(Detector(DetectorSettings(baseline=Span(seconds=baseline_s)), scores=False), desk)
+    return pipeline.step(frames) + pipeline.finish()
+
+
+def ours(frames: Iterable[Frame], baseline_s: float) -> list[Accusation]:
+    _scan(frames, baseline_s, desk := _Listener())
+    return list(desk.accusations.values())
 
 
 def ridge(frames: Iterable[Frame], baseline_s: float) -> list[Accusation]:
-    """Each half-second mean of a log magnitude or relative angle, predicted from the other PMUs' in the baseline.
+    """Half-second means of log magnitudes and relative angles, each predicted from the other PMUs'.
 
     It alerts at 8 held-out standard deviations, and names the PMU that is furthest out.
     """
@@ -87,3 +117,6 @@ def ridge(frames: Iterable[Frame], baseline_s: float) -> list[Accusation]:
         Accusation(firsts[0].block * BLOCK_S + (tick + 1) * TICK_S, [str(pmus[np.argmax(z[tick])])])
         for tick in over[np.diff(over, prepend=-_QUIET_TICKS) > _QUIET_TICKS]
     ]
+
+
+METHODS: dict[str, Method] = {"stream-ad": ours, "ridge alone": ridge}

@@ -4,7 +4,6 @@ from msgspec import Struct, field
 
 from stream_ad.detect.series.bad_data import BadValues, Outages
 from stream_ad.detect.series.deviations import Deviations
-from stream_ad.detect.series.disagreement import Disagreements
 from stream_ad.detect.series.events import Events
 from stream_ad.detect.series.limits import Limits
 from stream_ad.detect.series.oscillations import Oscillations
@@ -20,11 +19,10 @@ class Monitors(Struct):
     events: Events = field(default_factory=Events)
     limits: Limits = field(default_factory=Limits)
     oscillations: Oscillations = field(default_factory=Oscillations)
-    disagreements: Disagreements = field(default_factory=Disagreements)
     deviations: Deviations = field(default_factory=Deviations)
 
     def each(self) -> tuple[Monitor, ...]:
-        return self.outages, self.events, self.limits, self.oscillations, self.disagreements, self.deviations
+        return self.outages, self.events, self.limits, self.oscillations, self.deviations
 
     def episodes(self) -> list[Episode]:
         """The open ones."""
@@ -33,9 +31,7 @@ class Monitors(Struct):
     @property
     def learning(self) -> bool:
         """A limit may stay passed for months, and does not stop that."""
-        return not (
-            self.events.open or self.oscillations.open or self.disagreements.open or self.deviations.open
-        )
+        return not (self.events.open or self.oscillations.open or self.deviations.open)
 
     @property
     def alerting(self) -> bool:
@@ -51,7 +47,6 @@ class Monitors(Struct):
             (self.events, loop.EVENT),
             (self.limits, loop.LIMIT),
             (self.oscillations, loop.SWING),
-            (self.disagreements, loop.DISAGREEMENT),
             (self.deviations, loop.DEVIATION),
         ):
             if reasons & reason or window >= monitor.due:

@@ -25,6 +25,7 @@ from stream_ad.features.learnt import LearntSource, learnt_extractor, learnt_val
 from stream_ad.features.ordering import Break, Run, Sequencer
 from stream_ad.features.outage import OUTAGE_S
 from stream_ad.features.summary import END, PLACE, Windows
+from stream_ad.features.tick_means import Summariser
 from stream_ad.model.windows import SEQUENCE
 from stream_ad.packing import copied
 from stream_ad.records import Accept, Episode, Floats, Frame, Shelve, Singles
@@ -41,6 +42,7 @@ class SeriesSource(Source, tag="series", kw_only=True):
     monitors: Monitors = field(default_factory=Monitors)
     deliveries: Deliveries = field(default_factory=Deliveries)
     extractor: Extractor | None = None
+    summariser: Summariser | None = None
     span_alerted: bool = False
     recalibrate: bool = False  # the model has changed
     resting: bool = False  # the monitors are shelved
@@ -101,6 +103,7 @@ class SeriesSource(Source, tag="series", kw_only=True):
             for monitor in (self.monitors.events, self.monitors.limits):
                 monitor.close_all(self._look(context))
             self.extractor.redescribe(intake.channels)
+            self.summariser = None
         if intake.window_records != context.bundle.window_records:
             self._start_over(context)
             intake.window_records = context.bundle.window_records
@@ -188,6 +191,7 @@ class SeriesSource(Source, tag="series", kw_only=True):
         for part in self.intake.order(frames, self.records, context, final, quiet=bool(self.shelved)):
             yield from self._run(part, context) if isinstance(part, Run) else self._break(part, context)
         if final:
+            context.output.summaries += self.summariser.finish(bool(self.baseline)) if self.summariser else []
             yield from self._judge(self.extractor.close_window(), context)
             self._end_span(self.extractor.history.end, self._into_span(self.extractor), context)
             for monitor in self.monitors.each():
@@ -249,6 +253,7 @@ class SeriesSource(Source, tag="series", kw_only=True):
             monitor.close_all(self._look(context))
         self.baseline, self.monitors = Countdown.of(context.settings.baseline_span), Monitors()
         self.cut, self.resting, self.recalibrate = RollingCut.create(), False, False
+        self.summariser = None
 
     def _run(self, run: Run, context: Context) -> Work:
         assert self.extractor
@@ -265,10 +270,18 @@ class SeriesSource(Source, tag="series", kw_only=True):
             part = run if rows == len(run.times) else Run(*(column[first : first + rows] for column in run))
             cut = self.extractor.cut_windows(part)
             context.counts["unusable_values"] += cut.unusable
+            self._summarise(self.extractor, part.times, cut.values, learning, context)
             yield from self._judge(cut.windows, context)
             if learning and not self.baseline:
                 yield from self._end_baseline(self.extractor)
             first += rows
+
+    def _summarise(
+        self, extractor: Extractor, times: Floats, values: Floats, learning: bool, context: Context
+    ) -> None:
+        self.summariser = self.summariser or Summariser.create(self.name, extractor.channels)
+        if self.summariser.pmus + context.has_others > 1:
+            context.output.summaries += self.summariser.take(times, values, extractor.shape.step_s, learning)
 
     def _break(self, pause: Break, context: Context) -> Work:
         assert self.extractor

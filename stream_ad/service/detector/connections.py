@@ -1,10 +1,12 @@
 """What the partitions of one session share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
+from stream_ad.features.tick_means import Summary
 from stream_ad.records import Episode, Event
 from stream_ad.service import wire
+from stream_ad.service.area.summaries import send_summaries
 from stream_ad.service.detector.checkpoints import Checkpoints
 from stream_ad.service.generation import Generation
 from stream_ad.service.kafka import Consumer, Producer
@@ -28,6 +30,10 @@ class Connections:
         for episode in episodes:
             self.producer.send(self.topics.episodes, episode.id.encode(), wire.encode(episode), headers, 0)
             metrics.EPISODES.labels(episode.priority).inc()
+
+    def send_summaries(self, summaries: Sequence[Summary]) -> None:
+        if summaries and self.topics.summaries in self.topic_ids:
+            send_summaries(self.producer, summaries)
 
     def send_events(self, events: Iterable[Event]) -> None:
         for event in events:

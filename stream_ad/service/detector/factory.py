@@ -36,7 +36,9 @@ class DetectorFactory:
         self._has_warned = False
 
     def new_detector(self) -> Detector:
-        return Detector(self._settings, self._bundle, scores=False)
+        detector = Detector(self._settings, self._bundle, scores=False)
+        detector.expect_others()
+        return detector
 
     def new_joiner(self) -> Joiner:
         return Joiner(self._settings.channel_map)

@@ -45,6 +45,7 @@ def adopt_moved_sources(
                 more = detector.step(joiner.step(frames), now)
                 output.episodes += more.episodes
                 output.events += more.events
+                output.summaries += more.summaries
     return adopted, output
 
 

@@ -95,6 +95,7 @@ class PartitionProcessor:
 
     def save_and_send(self, changed: Iterable[str], output: Output, forgotten: Collection[str] = ()) -> None:
         """For a change that a replay would not make again: it is stored before anyone hears of it."""
+        self._kafka.send_summaries(output.summaries)
         for name in forgotten:
             self.joiner.forget(name)
         parts = [Part(self.cursor.furthest, dict.fromkeys(forgotten, b""))] if forgotten else []
@@ -172,6 +173,7 @@ class PartitionProcessor:
         early = partial(self._kafka.send_episodes, input_time=sent_at) if sent_at else None
         with metrics.STAGE_SECONDS.labels("detect").time():
             output = self.detector.step(frames, self._clock, early=early)
+        self._kafka.send_summaries(output.summaries)
         for name in output.refused:
             self.joiner.forget(name)
         return output

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from stream_ad.area.stage import Placement
 from stream_ad.errors import UserError
 from stream_ad.packing import StoredFormat
 from stream_ad.records import DeskStatus, SourceStatus
@@ -25,6 +26,12 @@ class Report(Struct, kw_only=True):
     sources: list[SourceStatus] = []
     desk: DeskStatus | None = None
     last_scattered: int = -1  # the offset of the partition's newest record that is for the gatherer
+
+
+class Neighbours(Struct):
+    """Of some of the sources that one area stage has."""
+
+    placements: dict[str, Placement]
 
 
 class Heartbeat(Struct, frozen=True, kw_only=True):
@@ -49,13 +56,14 @@ class Receipts(Struct):
     receipts: list[Receipt]
 
 
-AnyReport = Report | Heartbeat | Receipts
+AnyReport = Report | Heartbeat | Receipts | Neighbours
 
-_KEYS = {Report: None, Heartbeat: b"heartbeat", Receipts: b"receipts"}
+_KEYS = {Report: None, Heartbeat: b"heartbeat", Receipts: b"receipts", Neighbours: b"neighbours"}
 _FORMATS: dict[bytes | None, StoredFormat[Any]] = {
     _KEYS[Report]: StoredFormat("fleet report", Report),
     _KEYS[Heartbeat]: StoredFormat("heartbeat", Heartbeat),
     _KEYS[Receipts]: StoredFormat("receipts", Receipts),
+    _KEYS[Neighbours]: StoredFormat("neighbours", Neighbours),
 }
 
 
@@ -68,6 +76,12 @@ def source_reports(
         Report(partition=partition, page=n, pages=len(pages), sources=it, last_scattered=last_scattered)
         for n, it in enumerate(pages)
     ]
+
+
+def neighbour_reports(placements: dict[str, Placement]) -> list[Neighbours]:
+    entries = list(placements.items())
+    starts = range(0, len(entries), _ENTRIES_A_MESSAGE)
+    return [Neighbours(dict(entries[start : start + _ENTRIES_A_MESSAGE])) for start in starts]
 
 
 def receipt_reports(receipts: list[Receipt]) -> list[Receipts]:

@@ -114,8 +114,8 @@ class Summariser(Struct):
     newest: float | None = None
 
     @classmethod
-    def create(cls, source: str, channels: Sequence[Channel]) -> "Summariser | None":
-        """None if no channel can be compared. Rectangular phasors must come as magnitude and angle."""
+    def create(cls, source: str, channels: Sequence[Channel]) -> "Summariser":
+        """Rectangular phasors must come as magnitude and angle."""
         areas = {channel.pmu: channel.area for channel in channels if channel.area}
         by_area: dict[str, dict[int, Column]] = {}
         for place, it in enumerate(channels):
@@ -124,13 +124,11 @@ class Summariser(Struct):
                 column = Column(it.name, measure, it.pmu or source, unit, it.phase_set, it.phasor)
                 by_area.setdefault(areas.get(it.pmu, ""), {})[place] = column
         columns = {place: column for part in by_area.values() for place, column in part.items()}
-        if not columns:
-            return None
         return cls(
             source,
             [_Part(area, tuple(part.values())) for area, part in by_area.items()],
-            np.array(list(columns)),
-            np.array([column.measure.endswith("angle") for column in columns.values()]),
+            np.array(list(columns), int),
+            np.array([column.measure.endswith("angle") for column in columns.values()], bool),
             np.full((len(columns), 2), -np.inf),
             np.zeros((_SPARE_BLOCKS * BLOCK_TICKS, len(columns), 2)),
             len({column.pmu for column in columns.values()}),

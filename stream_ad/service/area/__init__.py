@@ -1,0 +1,1 @@
+"""The area stage in the service."""
