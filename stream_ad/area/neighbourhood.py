@@ -13,7 +13,7 @@ from stream_ad.area.changes import ANGLE, CURRENT, changes
 from stream_ad.area.context import Context
 from stream_ad.area.course import Course
 from stream_ad.area.finding import Finding, untrusted
-from stream_ad.area.history import LEARNT_BLOCKS, Member, Pmu, gather
+from stream_ad.area.history import LEARNT_BLOCKS, LEAST_BLOCKS, Member, Pmu, gather
 from stream_ad.area.relation import LAGS, Relation, learn
 from stream_ad.area.scoring import Scoring, largest_residuals
 from stream_ad.features.tick_means import BLOCK_TICKS
@@ -110,10 +110,14 @@ class Neighbourhood(Struct):
         is_routine = old and old.members == self.members and self.restless < _RESTLESS_BLOCKS
         if is_routine and distrusted and block - self.learnt < _KEPT_BLOCKS:
             return
+        first = max(
+            first,
+            min(block - LEAST_BLOCKS, max(context.histories[it.pmu.source].started for it in self.members)),
+        )
         means, self.restless = gather(context.histories, self.members, first, block), 0
         owners = [member.pmu for member in self.members for _ in member.columns]
         for it in distrusted:
-            ticks = slice(max(it.first - first, 0) * BLOCK_TICKS, (it.end - first) * BLOCK_TICKS)
+            ticks = slice(max(it.first - first, 0) * BLOCK_TICKS, max(it.end - first, 0) * BLOCK_TICKS)
             means[ticks, [owner == it.pmu for owner in owners]] = np.nan
         if is_routine:
             means = means[: -min(_UNLEARNT_BLOCKS, (block - self.learnt) // 2 + 1) * BLOCK_TICKS]

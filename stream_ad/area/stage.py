@@ -19,6 +19,7 @@ from stream_ad.records import Accept, Act, Episode, Shelve, SourceStatus
 
 _MOST_ACCEPTED = 64  # that can be undone
 _FORGOTTEN_BLOCKS = 43_200  # a day; a source that has been silent for so long has left
+_TAIL_BLOCKS = 2  # by which the ends of sources that stop together may differ
 _SHELVING_BLOCKS = 2  # that may still be on their way when a source is shelved
 
 
@@ -72,6 +73,12 @@ class AreaStage:
                 end = min(timeline.cursor, timeline.histories[finding.member.pmu.source].end)
                 report.revised(finding, end - 1, self._context(timeline))
         return self._take_episodes()
+
+    def end_baselines(self) -> None:
+        """Have each source that is still learning placed, by what it has sent so far."""
+        for timeline in self._state.timelines:
+            for history in timeline.histories.values():
+                history.ready = history.end - _TAIL_BLOCKS if history.ready is None else history.ready
 
     def apply(self, act: Act) -> list[Episode]:
         if isinstance(act, Shelve):

@@ -11,6 +11,7 @@ import msgspec
 
 from stream_ad.cli.options import files_argument, json_option, settings_option
 from stream_ad.errors import UserError
+from stream_ad.telemetry.channel import NOT_ELECTRICAL
 from stream_ad.telemetry.read_settings import ReadSettings
 from stream_ad.telemetry.role_settings import RoleSettings
 
@@ -53,6 +54,11 @@ def _source_lines(source: dict[str, Any]) -> Iterator[str]:
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     yield ""
     yield from ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    if neighbours := source.get("neighbours"):
+        yield ""
+        yield from (
+            f"  Neighbours of {pmu}: {', '.join(names) or 'none'}" for pmu, names in neighbours.items()
+        )
 
 
 def _lines(found: dict[str, Any]) -> Iterator[str]:
@@ -67,6 +73,29 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     yield from (f"{title:8} {fact}" for title, fact in facts.items() if fact)
     for source in found["sources"]:
         yield from _source_lines(source)
+
+
+def _with_neighbours(
+    surveys: list[dict[str, Any]], files: tuple[Path, ...], reading: ReadSettings, roles: RoleSettings
+) -> list[dict[str, Any]]:
+    """Each source gets `neighbours`, by PMU."""
+    series = [it for found in surveys for it in found["sources"] if not it["independent_rows"]]
+    pmus = {
+        (it["source"], channel["pmu"])
+        for it in series
+        for channel in it["channels"]
+        if channel["role"] not in NOT_ELECTRICAL
+    }
+    neighbours = {source: {pmu or source: list[str]()} for source, pmu in pmus}
+    if len(pmus) > 1:
+        from stream_ad.offline.neighbours import find_neighbours
+        from stream_ad.telemetry.files import read_files
+
+        frames = (chunk.frame for chunk in read_files(files, reading, roles))
+        neighbours = find_neighbours(frames, neighbours.keys(), roles)
+    for source in series:
+        source["neighbours"] = neighbours.get(source["source"], {})
+    return surveys
 
 
 @click.command()
@@ -86,7 +115,7 @@ def inspect(
     reading: ReadSettings,
     roles: RoleSettings,
 ) -> None:
-    """Show how files are understood: their clocks, their sources and each channel's role."""
+    """Show how files are understood: their clocks, their sources, each channel's role and each PMU's neighbours."""
     from stream_ad.telemetry import channel_map
     from stream_ad.telemetry.files import open_recording, read_files, source_names
     from stream_ad.telemetry.messages import encode_frame
@@ -103,7 +132,7 @@ def inspect(
     if draft_map:
         sys.stdout.buffer.write(channel_map.draft_map(surveyed_channels(surveys), roles.channel_map).encode())
         return
-    for path, found in zip(files, surveys, strict=True):
+    for path, found in zip(files, _with_neighbours(list(surveys), files, reading, roles), strict=True):
         if as_json:
             click.echo(msgspec.json.encode(found))
         else:

@@ -162,8 +162,9 @@ def _follow_swings(state: State, summary: Floats, times: Floats) -> int:
         in_spectrum = new_spectra and (z[channel, TONE] >= source.open_z or swing.narrow_size >= 1)
         if in_spectrum or swing.legs >= LEAST_LEGS or swing.rough_windows >= ROUGH_WINDOWS:
             reasons |= SWING * (source.windows >= source.swings_from)
+        # The area stage tells whether a move against the peers is true. Here it only stops being news.
         if z[channel, PEER] >= source.open_z and not state.statistics.holds[channel].held_windows:
-            baseline.usual_peer_offset = baseline.peer_offset  # whether it is true is for the area stage
+            baseline.usual_peer_offset += (baseline.peer_offset - baseline.usual_peer_offset) / RECENT_WINDOWS
     return reasons
 
 

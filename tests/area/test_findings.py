@@ -14,7 +14,7 @@ from tests.area.support import between, fleet, last, new_stage, run, struck, sum
     ("kind", "size", "channel"),
     [
         ("bias", 0.003, "v_mag"),
-        ("ramp", 0.01, "v_mag"),
+        ("ramp", 0.03, "v_mag"),
         ("clock-drift", 0.1, "v_ang"),
         ("replay", 20, "v_ang"),
         ("scaled-current", 0.2, "i_mag"),

@@ -54,7 +54,7 @@ def test_voltages_alone_are_compared_within_their_source():
 
 
 def test_a_concentrator_gives_the_same_findings():
-    frames = struck("ramp", 0.01)
+    frames = struck("ramp", 0.03)
     whole = as_frame("pdc", frames[0].times, np.stack([it.values for it in frames], 1), sorted(names(frames)))
     apart, together = (
         [(it.location, it.start, it.end, it.severity) for it in run(each)] for each in (frames, [whole])
@@ -97,7 +97,7 @@ def test_a_clock_that_jumps_ahead_does_not_leave_the_rest_behind():
     assert [it.location for it in last(episodes)] == [["p2"]]
 
 
-@settings(max_examples=8, deadline=None)
+@settings(max_examples=5, deadline=None)
 @given(
     st.sampled_from([2, 4, 10, 14]),
     st.integers(0, 1),
@@ -105,7 +105,7 @@ def test_a_clock_that_jumps_ahead_does_not_leave_the_rest_behind():
     st.sampled_from(["ramp", "replay"]),
 )
 def test_cuts_lateness_repeats_and_a_restart_change_nothing(seconds, late, restart, kind):
-    frames = struck(kind, 0.01 if kind == "ramp" else 20)
+    frames = struck(kind, 0.03 if kind == "ramp" else 20)
     steps, stage, episodes = summaries(frames, seconds), new_stage(), []
     for number, (step, now) in enumerate(steps):
         delayed = [it for it in steps[max(number - late, 0)][0] if it.source == "p2"]

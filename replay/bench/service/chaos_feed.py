@@ -2,10 +2,14 @@
 
 import random
 import threading
+from dataclasses import replace
 
 import numpy as np
 
 from replay.bench.service.loads import RATE_HZ, START, Station
+from replay.simulator.faults import Fault, Injector
+from replay.simulator.grid import Grid, as_frame
+from stream_ad.area.stage import AreaStage
 from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
 from stream_ad.records import Episode, Frame, Layout
@@ -25,6 +29,7 @@ _STEP_S = 2
 _RECORDS_A_MESSAGE = 3
 _TRIP_EVERY_S = 150  # or the desk would count them as chatter, and not list each
 _LAST_TRIP_S = 40_000
+_BIAS, _BIAS_S = 0.01, 40
 _PATIENCE_S = 300
 _BAD = (
     b"\xff\xfe not JSON",
@@ -53,18 +58,30 @@ class Feed:
             )
             for n in range(SOURCES)
         ]
+        # One grid, with a PMU in each partition. The first is falsified time and again.
+        self._grid = Grid(PARTITIONS, seed, RATE_HZ, START)
+        starts = range(BASELINE_S + 20, _LAST_TRIP_S, _TRIP_EVERY_S)
+        self._falsify = Injector([Fault("bias", "", START + at, _BIAS_S, _BIAS) for at in starts])
         self._detector = Detector(DetectorSettings(baseline=Span(seconds=BASELINE_S)))
+        self._detector.expect_others()
+        self._area = AreaStage(self._detector.settings)
 
     def run(self) -> None:
         with Producer(self._kafka, lambda waited_s: waited_s < _PATIENCE_S, bulk=True) as producer:
             while not self.stop.wait(_STEP_S / _SPEED):
-                frames = [station.advance(_STEP_S) for station in self._stations]
+                frames = [station.advance(_STEP_S) for station in self._stations] + self._neighbours()
                 output = self._detector.step(frames, 0)
-                self.episodes = self.episodes | {episode.id: episode for episode in output.episodes}
+                episodes = output.episodes + self._area.step(output.summaries)
+                self.episodes = self.episodes | {episode.id: episode for episode in episodes}
                 self.events.update(event.id for event in output.events)
                 for number, frame in enumerate([*frames, *self._plants(frames[0])]):
                     self._publish(frame, number % PARTITIONS, producer)
             producer.confirm()
+
+    def _neighbours(self) -> list[Frame]:
+        times, values = self._grid.advance(_STEP_S)
+        first, *rest = (as_frame(f"near-{n}", times.round(6), values[:, n]) for n in range(PARTITIONS))
+        return [replace(frame, values=frame.values.round(5)) for frame in (self._falsify(first), *rest)]
 
     def _plants(self, like: Frame) -> list[Frame]:
         """Channels of unknown role, so that a step stays an alert until it is accepted."""

@@ -136,6 +136,7 @@ def run_chaos(
         "records": feed.records,
         "bad messages": len(feed.bad),
         "alerting episodes": len(alerting(feed.episodes)),
+        "of them, tampering": sum(it.kind == "tampering" for it in feed.episodes.values()),
         "events": len(feed.events),
         "verdicts": given["Verdict"],
         "accepts and undoings": given["Accept"],

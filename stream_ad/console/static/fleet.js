@@ -36,6 +36,20 @@ function scoreRatio(status) {
   return score != null && status.limit ? score / status.limit : null;
 }
 
+/** For each of a source's PMUs, the others that it is compared with. */
+function neighbourFacts(status) {
+  const own = Object.entries(status.neighbourhoods ?? {});
+  return own.map(([pmu, name]) => {
+    const others = store.sources.flatMap((other) =>
+      Object.entries(other.neighbourhoods ?? {})
+        .filter(([its, itsName]) => name && itsName === name && (its !== pmu || other.source !== status.source))
+        .map(([its]) => its),
+    );
+    const label = own.length > 1 ? `Neighbours of ${pmu}` : "Neighbours";
+    return fact(label, others.sort(collator.compare).join(", ") || "none, so it is not compared");
+  });
+}
+
 class FleetView {
   name = "fleet";
   search = byId("source-search");
@@ -134,6 +148,7 @@ class FleetView {
         fact("Complete", formatShare(status.completeness)),
         fact("Model", status.model || "–"),
       ),
+      element("dl.facts.neighbours", neighbourFacts(status)),
     ];
   }
 
