@@ -29,6 +29,7 @@ _SETTLING_FACTOR = 2.0  # times the least size, soon after a real event
 _STEP_SHARE = 0.7  # of the whole change
 _STEP_JOLT, _LOUD_JOLT = 3.2, 5.0
 _USUAL_RANGE = (0.95, 1.25)  # how far the last seconds may differ from what was learnt
+_OWN_Z = 3.6  # its own PMU's other channels are few, and the first to show a real step
 _RELAXATION = 0.09  # of a step
 
 
@@ -101,7 +102,12 @@ class Course:
         end = max(after + 1, loud[loud >= after - 1].min(initial=len(offsets)) + 1)
         step = self._between(slice(begin, last + 1), slice(after, min(end, after + BLOCK_TICKS)))
         z = abs(step.z(self._others)[pattern])
-        if not step.is_calm([pattern, *self._others], STRICT if z < PLAIN_Z else 1):
+        taken, columns = [pattern, *self._others], self._relation.columns
+        owners, slack = columns.owners[columns.leads], STRICT if z < PLAIN_Z else 1
+        if (
+            not step.is_calm(taken, slack)
+            or np.abs(step.z(taken)[owners == owners[pattern]]).max() > _OWN_Z * slack
+        ):
             return "real"
         later = (offsets[after:] - offsets[begin : last + 1].mean()) / step.size(pattern, self._others)
         means, slack = (

@@ -115,7 +115,7 @@ def inspect(
     reading: ReadSettings,
     roles: RoleSettings,
 ) -> None:
-    """Show how files are understood: their clocks, their sources, each channel's role and each PMU's neighbours."""
+    """Show how files are understood: their clocks, sources, channels' roles and PMUs' neighbours."""
     from stream_ad.telemetry import channel_map
     from stream_ad.telemetry.files import open_recording, read_files, source_names
     from stream_ad.telemetry.messages import encode_frame
