@@ -24,6 +24,7 @@ NOISE_S = (2.0, 8.0)  # the least and the most that is taken from before the ons
 _LEVELS = 8  # to one standard deviation of the noise, so that whole numbers lose nothing
 _LEAST_SWING = 3.0  # times the noise
 _SIGNALS_A_PMU, _MOST_SIGNALS = 3, 48
+_FASTEST_GROWTH = 2.0  # in a sample; the powers of a larger pole would overflow
 _MOST_DAMPING = 0.25  # such a mode is gone in two cycles
 
 # Tuned on the ANDES grids `ieee39`, `wecc` and `kundur`:
@@ -98,6 +99,7 @@ def _swings(signals: Floats, step_s: float) -> tuple[_Complex, Floats]:
     floor = _ABOVE_NOISE * (math.sqrt(len(hankel)) + math.sqrt(width))
     space = vectors[:, -max(1, min(_MOST_ORDER, width - 2, int(np.sum(powers > floor**2)))) :]
     poles = np.linalg.eigvals(np.linalg.lstsq(space[:-1], space[1:])[0]).astype(complex) + 1e-12
+    poles = poles[abs(poles) < _FASTEST_GROWTH]
     waves = poles ** np.arange(signals.shape[1])[:, None]
     sizes = np.linalg.norm(np.linalg.lstsq(waves / np.linalg.norm(waves, axis=0), signals.T)[0], axis=1)
     roots = np.log(poles) / step_s

@@ -11,6 +11,7 @@ from stream_ad.findings import Diagnosis, EventReading, LineStep, LineSwing, Mod
 from stream_ad.records import EventType
 
 _MOST_NAMES = 3
+_LEAST_NOMINAL_HZ = 10.0  # an angle's turn gives only the offset from the nominal frequency
 _AGAINST_DEG = 120.0
 _SWINGING = 0.2  # of the largest amplitude
 _STEADY = 0.7  # nepers over the stretch that was measured: an amplitude that has not halved or doubled
@@ -48,6 +49,8 @@ def _frequency(readings: Sequence[EventReading], falling: bool | None = None) ->
     before, low, high = np.median([(before, min(course), max(course)) for before, course in seen], axis=0)
     falling = before - low > high - before if falling is None else falling
     extreme = low if falling else high
+    if abs(before) < _LEAST_NOMINAL_HZ:
+        return f"frequency {'fell' if falling else 'rose'} by {_figure(1e3 * (extreme - before))} mHz"
     digits = 2 if abs(extreme - before) >= 0.05 else 3
     return f"frequency {'fell' if falling else 'rose'} from {before:.{digits}f} to {extreme:.{digits}f} Hz"
 

@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_ad.diagnosis.conclusion import conclude_event
+from stream_ad.diagnosis.ring_down import fit_ring_down
 from stream_ad.diagnosis.steps import read_event
+from stream_ad.findings import Ringing
 from tests.diagnosis.support import AGE, ONSET, STEP, TIMES, loss_of_generation, pmu, readings, settling
 
 NOTHING = np.full(len(TIMES), np.nan)
@@ -76,6 +78,17 @@ def test_what_the_data_do_not_tell_has_no_type(pmus):
 def test_a_frequency_alone_tells_a_loss():
     meter = replace(pmu("a", hz=settling(-0.07)), voltage=NOTHING, angle=NOTHING)
     assert conclude_event(readings(meter)).event == "generation-loss"
+
+
+def test_an_angle_alone_tells_how_far_the_frequency_fell():
+    whole = pmu("a", -0.01 * STEP, -2 * STEP, settling(-0.05))
+    assert "frequency fell by 50 mHz" in conclude_event(readings(replace(whole, hz=whole.hz - 60))).sentence
+
+
+@given(st.lists(st.lists(st.integers(-(2**31), 2**31), min_size=13, max_size=58), min_size=1, max_size=4))
+def test_any_swings_give_a_mode_in_the_band_or_none(swings):
+    found = fit_ring_down([Ringing(0.2, swings)])
+    assert found is None or (0.1 < found.frequency_hz < 2.5 and abs(found.damping) < 0.3)
 
 
 def test_no_megawatts_are_named_without_units():
