@@ -17,7 +17,8 @@ from stream_ad.records import EventType
 
 MOST_PLACES = 32  # by rank, and as many again by amplitude: what a table and a map can show
 _MOST_READINGS = 128  # the largest or the clearest, which bounds the work on a huge item
-_SAME_MODE = 1.2  # times a frequency; whatever else shares an item is a harmonic
+_SAME_MODE = 1.15  # times a frequency, which parts the sixth harmonic from the seventh
+_LEAST_HARMONIC = 1.9  # times the fundamental; anything nearer is a close mode that a PMU has drifted to
 _SURE = 5  # the clearest PMUs, whose medians give a mode's frequency and damping
 
 
@@ -38,9 +39,10 @@ def conclude_event(readings: Iterable[Reading]) -> Conclusion | None:
     if not by_shock:
         return None
     everywhere = list({it.pmu: it for it in by_shock}.values())
-    ranked = rank_origins(everywhere[-_MOST_READINGS:])
-    events, islands = [reading for _, reading in ranked], find_islands(everywhere)
-    type = "islanding" if islands else event_type(events)
+    strongest, islands = everywhere[-_MOST_READINGS:], find_islands(everywhere)
+    type = "islanding" if islands else event_type(strongest)
+    ranked = rank_origins(strongest, fault=type == "fault")
+    events = [reading for _, reading in ranked]
     ring_down = None if islands else fit_ring_down([it.ringing for it in events if it.ringing][:MOST_PLACES])
     if ring_down and ring_down.damping <= 0:
         ring_down = None  # it is an oscillation, and gets an episode of its own
@@ -71,6 +73,7 @@ def conclude_oscillation(readings: Iterable[Reading]) -> Conclusion | None:
     frequency_hz, *harmonics_hz = (
         round(float(np.median([it.frequency_hz for it in tone[:_SURE]])), 3) for tone in tones
     )
+    harmonics_hz = [hz for hz in harmonics_hz if hz > _LEAST_HARMONIC * frequency_hz]
     dampings = [it.damping for it in modes[:_SURE] if it.damping is not None]
     damping = round(float(np.median(dampings)), 4) if dampings else None
     diagnosis = Diagnosis(

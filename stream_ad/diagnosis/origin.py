@@ -24,7 +24,7 @@ def _shock(reading: EventReading, until: float) -> float:
     return float(np.interp(samples, [-2, *range(len(reading.moves))], moves))
 
 
-def rank_origins(readings: Sequence[EventReading]) -> list[tuple[float, EventReading]]:
+def rank_origins(readings: Sequence[EventReading], fault: bool) -> list[tuple[float, EventReading]]:
     """With their scores, the likeliest first. An opened line is proof, so its PMUs lead."""
     lines = [largest_step(it) for it in readings]
     steps = [math.hypot(it.active, it.reactive) if it else 0.0 for it in lines]
@@ -33,7 +33,9 @@ def rank_origins(readings: Sequence[EventReading]) -> list[tuple[float, EventRea
     scores, until = [], max(readings, key=lambda it: (it.sudden, it.shock)).onset + _SHOCK_S
     for reading, step in zip(readings, steps, strict=True):
         flow = max((step or known[len(known) // 2]) / known[-1], _LEAST_FLOW) if known else 1.0
-        scores.append(_shock(reading, until) * flow**_FLOW_EXPONENT)
+        scores.append(
+            max(reading.voltage_dip or 0, 0) if fault else _shock(reading, until) * flow**_FLOW_EXPONENT
+        )
     if not any(scores):
         # Only frequencies are measured. They move first and most near the origin.
         scores = [

@@ -12,6 +12,7 @@ from stream_ad.findings import EventReading
 from stream_ad.records import Episode, Item, ScoreTrace, Trace
 from stream_ad.triage.comparison import CLEARLY_WORSE
 from stream_ad.triage.ledger import Evidence, Group, Ledger, Member
+from stream_ad.triage.relations import FAINT_SEVERITY
 
 MOST_BYTES = 900_000  # Kafka's default limit is 1 MB
 MOST_CLAUSES = 3  # what a reader takes in at a glance; the summary counts the rest
@@ -19,6 +20,7 @@ MOST_CLAUSE = 1_000  # characters, which only outlandish names reach
 EPISODES_WITH_EVIDENCE = 3  # as many charts as fit a screen
 WELL_DAMPED = 0.05  # the usual planning criterion for a mode's damping ratio
 RINGING_S = 15.0  # after its alert; a mode with 1% damping has halved by then
+FAINT_RINGING_S = 40.0  # a mode's ambient swell may keep a faint one up for so long
 _EVENT, _OSCILLATION = "disturbance", "oscillation"
 _REASONS = {
     "disturbance": "It is large enough to matter.",
@@ -85,8 +87,9 @@ def _leading(members: list[Member]) -> int:
 
 def _rings_down(episode: Episode) -> bool:
     """Beside an event, whether a measured oscillation may be no more than that event's ring-down."""
+    ringing_s = FAINT_RINGING_S if episode.severity < FAINT_SEVERITY else RINGING_S
     return (
-        episode.kind == _OSCILLATION and bool(episode.readings) and episode.end - episode.raised < RINGING_S
+        episode.kind == _OSCILLATION and bool(episode.readings) and episode.end - episode.raised < ringing_s
     )
 
 
