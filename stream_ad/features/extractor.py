@@ -85,11 +85,7 @@ class Extractor(Struct, kw_only=True):
         screens = wire_screens(measured, np.full(count, np.nan) if levels is None else levels, shape.step_s)
         source = np.zeros(1, SOURCE_STATE)
         source["has_spectra"], source["window_s"] = shape.sample_s <= _SLOWEST_SPECTRA_S, shape.window_s
-        source["outage_windows"], source["learning"], source["stop_at"] = (
-            outage_windows(shape.window_s),
-            True,
-            NEVER,
-        )
+        source["outage_windows"], source["learning"] = outage_windows(shape.window_s), True
         extractor = cls(
             channels=measured,
             windower=Windower.create(shape, readings, signals, screens),

@@ -15,7 +15,7 @@ from stream_ad.features.history import KEPT_WINDOWS, SCORE
 from stream_ad.features.hold import hold, release
 from stream_ad.features.kinds import OPEN_Z, PEER, ROUGH, SHIFT, STEP, TONE
 from stream_ad.features.summary import START
-from stream_ad.records import Accept, Floats
+from stream_ad.records import Accept, Flags, Floats
 
 MOST_OPEN = 32  # bounds a snapshot. The oldest then closes, and says so
 # Tuned on SKAB and BATADAL:
@@ -90,7 +90,8 @@ class Deviations(Monitor):
         if self.open:
             self.open[-1].score = max(self.open[-1].score, float(scores.max()))
 
-    def inspect(self, look: Look) -> None:
+    def inspect(self, look: Look, expected: Flags) -> None:
+        """No alert opens on the channels whose change is `expected`."""
         extractor, window = look.extractor, look.extractor.window
         unknown = extractor.unknown
         held = (extractor.holds["held_windows"] > 0) & unknown
@@ -99,6 +100,7 @@ class Deviations(Monitor):
         joined = [channel for channel in np.flatnonzero(held).tolist() if channel not in owned]
         newest = self.open[-1] if self.open else None
         if newest is None:
+            z = z * ~expected[:, None]
             limit = look.limit * z_factor(look.context.settings.strictness)
             if extractor.history.newest[SCORE] >= limit and z.max() >= extractor.open_z:
                 self._begin(look, z, np.flatnonzero(z.max(axis=1) >= extractor.open_z).tolist())

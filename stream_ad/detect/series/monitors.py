@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from stream_ad.detect.series.bad_data import BadValues, Outages
+from stream_ad.detect.series.daily_shape import DailyShape
 from stream_ad.detect.series.deviations import Deviations
 from stream_ad.detect.series.events import Events
 from stream_ad.detect.series.limits import Limits
@@ -20,9 +21,17 @@ class Monitors(Struct):
     limits: Limits = field(default_factory=Limits)
     oscillations: Oscillations = field(default_factory=Oscillations)
     deviations: Deviations = field(default_factory=Deviations)
+    daily_shape: DailyShape = field(default_factory=DailyShape)
 
     def each(self) -> tuple[Monitor, ...]:
-        return self.outages, self.events, self.limits, self.oscillations, self.deviations
+        return (
+            self.outages,
+            self.events,
+            self.limits,
+            self.oscillations,
+            self.deviations,
+            self.daily_shape,
+        )
 
     def episodes(self) -> list[Episode]:
         """The open ones."""
@@ -35,7 +44,7 @@ class Monitors(Struct):
 
     @property
     def alerting(self) -> bool:
-        return bool(self.limits.open) or not self.learning
+        return bool(self.limits.open or self.daily_shape.open) or not self.learning
 
     def inspect(self, look: Look, reasons: int, summary: Floats) -> None:
         """`reasons` are the loop's for stopping, at the window that `summary` sums up."""
@@ -47,10 +56,12 @@ class Monitors(Struct):
             (self.events, loop.EVENT),
             (self.limits, loop.LIMIT),
             (self.oscillations, loop.SWING),
-            (self.deviations, loop.DEVIATION),
+            (self.daily_shape, 0),
         ):
             if reasons & reason or window >= monitor.due:
                 monitor.inspect(look)
+        if reasons & loop.DEVIATION or window >= self.deviations.due:
+            self.deviations.inspect(look, self.daily_shape.expected_changes(look.extractor))
         self.steer(look.extractor)
 
     def steer(self, extractor: Extractor) -> None:
