@@ -22,6 +22,7 @@ _TOGETHER_RECORDS = 2  # a PMU's filters differ by about this much in delay
 _SCALES = (1e-6, 1e-3, 1e3, 1e6)  # between the SI prefixes
 _SCALE_ERROR = 0.03  # a real change lands this close to one of them, twice in a row, only by chance
 _DEAD_NOISES = 4  # the magnitude of pure noise is 1.7 times its mean change
+_REVIVING_RECORDS = 4  # noise is never above that this often in a row
 
 CHANNEL_SCREEN = table_type(
     # What the channel is:
@@ -44,6 +45,7 @@ CHANNEL_SCREEN = table_type(
     level="f8",
     highest_level="f8",
     still_records="i4",  # since it last moved
+    dead_records="i4",  # left before its phasor counts as live again
     withheld="f8",
     rejecting="i4",
     notice="i4",
@@ -72,12 +74,20 @@ def _follow_angle(screen: Row, reading: Row) -> None:
 
 
 @compiled
+def _is_faint(magnitude: Row, value: float) -> bool:
+    return bool(
+        abs(value) <= max(magnitude.dead_share * magnitude.highest_level, _DEAD_NOISES * magnitude.noise)
+    )
+
+
+@compiled
 def _take(screen: Row, value: float, step_s: float) -> None:
     if math.isnan(screen.last):
         screen.level = abs(value)
     else:
         _note_change(screen, abs(value - screen.last))
     screen.last, screen.withheld, screen.rejecting = value, np.nan, 0
+    screen.dead_records = _REVIVING_RECORDS if _is_faint(screen, value) else max(screen.dead_records - 1, 0)
     screen.level += (abs(value) - screen.level) * (1 / _LEVEL_RECORDS)
     screen.highest_level *= max(0.0, 1 - step_s * (1 / _HIGHEST_S))
     if screen.level > max(screen.highest_level, _SPIKE_NOISES * screen.noise) and screen.records > 1:
@@ -150,15 +160,6 @@ def _note_spike(screen: Row, value: float) -> None:
 
 
 @compiled
-def is_dead(magnitude: Row) -> bool:
-    size = abs(magnitude.last)
-    return bool(
-        size <= magnitude.dead_share * magnitude.highest_level
-        or magnitude.level < _DEAD_NOISES * magnitude.noise
-    )
-
-
-@compiled
 def screen_record(screens: Table, readings: Table, step_s: float) -> None:
     """Leaves NaN as the value of each reading that is not to be used."""
     for channel in range(len(screens)):
@@ -184,5 +185,5 @@ def screen_record(screens: Table, readings: Table, step_s: float) -> None:
             _take(screen, value, step_s)
     for channel in range(len(screens)):
         phasor = screens[channel].phasor
-        if phasor >= 0 and is_dead(screens[phasor]):
+        if phasor >= 0 and screens[phasor].dead_records:
             readings[channel].value = screens[channel].turn = np.nan

@@ -27,6 +27,16 @@ def test_a_dead_phasor_is_lost_and_has_no_angle(magnitude, pmus):
     assert "was lost" in item.summary
 
 
+def test_a_light_line_that_opens_into_loud_noise_is_one_event():
+    frame, random = (
+        steady(600, ["v_mag", "v_ang", "i_mag", "i_ang"], [1e5, 30, 1, 1], rate_hz=30),
+        np.random.default_rng(0),
+    )
+    current = 20 * ~between(frame, 100) + random.normal(0, 0.25, (len(frame), 2)) @ [1, 1j]
+    frame.values[:, 2:] = np.column_stack([np.abs(current), 30 + np.angle(current, deg=True)])
+    assert [event.start for event in scan(frame).events] == [100]
+
+
 @pytest.mark.parametrize(("time", "value"), [(80, 99999), (30, 655.35), (80, 65.46), (0, -9999)])
 def test_a_wild_frequency_is_rejected_with_its_value_and_a_later_dip_alerts(time, value):
     frame = changed(steady(150, ["freq", "v_mag"], [60, 1e5], noise=1e-5), "freq", 110, 113, factor=599 / 600)
