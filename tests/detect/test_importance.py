@@ -101,7 +101,7 @@ def test_an_open_line_hides_no_trip_at_another_pmu():
     frame = changed(healthy(400, pmus=4), "pmu1_i_mag", 100, factor=1e-4)
     lost, trip = alerts(scan(tripped(frame, 300, pmu="pmu3")))
     assert (lost.location[0], trip.location[0], trip.start) == ("pmu1", "pmu3", 300)
-    assert "was lost" in lost.summary
+    assert lost.event == "line-trip"
 
 
 def test_a_second_pmu_is_not_masked_by_the_first():

@@ -13,7 +13,7 @@ from stream_ad.features.acceptance import FormerBaseline, accept_levels
 from stream_ad.features.extractor import NEVER, Extractor, z_factor
 from stream_ad.features.history import KEPT_WINDOWS, SCORE
 from stream_ad.features.hold import hold, release
-from stream_ad.features.kinds import OPEN_Z, PEER, ROUGH, SHIFT, STEP, TONE
+from stream_ad.features.kinds import LEVEL, OPEN_Z, PEER, ROUGH, SHIFT, STEP, TONE
 from stream_ad.features.summary import START
 from stream_ad.records import Accept, Flags, Floats
 
@@ -91,7 +91,7 @@ class Deviations(Monitor):
             self.open[-1].score = max(self.open[-1].score, float(scores.max()))
 
     def inspect(self, look: Look, expected: Flags) -> None:
-        """No alert opens on the channels whose change is `expected`."""
+        """Channels whose change is `expected` open no alert by that change."""
         extractor, window = look.extractor, look.extractor.window
         unknown = extractor.unknown
         held = (extractor.holds["held_windows"] > 0) & unknown
@@ -100,7 +100,7 @@ class Deviations(Monitor):
         joined = [channel for channel in np.flatnonzero(held).tolist() if channel not in owned]
         newest = self.open[-1] if self.open else None
         if newest is None:
-            z = z * ~expected[:, None]
+            z[np.ix_(expected, [STEP, SHIFT, LEVEL, ROUGH])] = 0
             limit = look.limit * z_factor(look.context.settings.strictness)
             if extractor.history.newest[SCORE] >= limit and z.max() >= extractor.open_z:
                 self._begin(look, z, np.flatnonzero(z.max(axis=1) >= extractor.open_z).tolist())
