@@ -93,6 +93,7 @@ def _keep_window(state: State, summary: Floats, times: Floats, history: HistoryA
             spectrum.turn += (summary[TURN, channel] - spectrum.turn) / _TURN_WINDOWS
             spectrum.squares += (summary[ROUGHNESS, channel] ** 2 - spectrum.squares) / _TURN_WINDOWS
         if flag == RESCALED:
+            summary[MEAN, channel] = np.nan  # it mixes two units
             state.statistics.baselines[channel].fast_mean = state.events.trends[channel].recent = np.nan
             spectrum.learnt_spectra = spectrum.unbroken_windows = 0
         report |= update_outage(state.outages[channel], flag, times, source.outage_windows)
