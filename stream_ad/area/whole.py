@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_ad.area.changes import ANGLE, CURRENT_ANGLE, FREQUENCY, VOLTAGE, Columns, change_between, changes
 from stream_ad.area.history import Histories, Member, gather
+from stream_ad.features.tick_means import BLOCK_TICKS
 from stream_ad.records import Flags, Floats, Singles
 
 # By measure: more than a calm grid moves in some seconds.
@@ -14,6 +15,7 @@ _JUMP = 2.0  # times that
 # Degrees in 4 s, which is 0.7 mHz. A replay is off by the grid's own wander, some millihertz.
 _LEAST_SLIP_DEG = 1.0
 _LEAST_TURN_DEG = 0.05  # in a tick
+_LEAST_REACH_DEG, _LASTING_SHARE = 5.0, 0.7  # in all, and of its turning that is left in means over a block
 _SLIP_RATIO = 10.0  # to the other PMUs' typical one
 # By measure: a PMU that has moved further than this may really have been cut off from the grid.
 _ISLANDED = np.array([0.1, 0.02, np.inf, 0.3, np.inf])
@@ -47,8 +49,12 @@ def keeps_turning(means: Singles, columns: Columns, angle: int, onset: int) -> b
     """Whether an angle has moved in most ticks since `onset`, and did not before. A few steps may be real."""
     ticks = np.arange(len(means))
     steps = changes(means, ticks[:-1], ticks[1:], columns.measures, ticks=1)
-    turns = np.nan_to_num(np.abs([_against_most(step, columns)[angle] for step in steps]))
-    return bool(np.median(turns[onset:]) > max(_LEAST_TURN_DEG, _SLIP_RATIO * np.median(turns[:onset])))
+    turns = np.nan_to_num([_against_most(step, columns)[angle] for step in steps])
+    usual, now = np.median(np.abs(turns[:onset])), np.median(np.abs(turns[onset:]))
+    # An oscillation moves it in every tick too, but takes it nowhere.
+    lasting = np.median(np.abs(np.convolve(turns[onset:], np.ones(BLOCK_TICKS) / BLOCK_TICKS, "valid")))
+    goes_far = np.ptp(turns[onset:].cumsum()) > _LEAST_REACH_DEG and lasting > _LASTING_SHARE * now
+    return bool(goes_far and now > max(_LEAST_TURN_DEG, _SLIP_RATIO * usual))
 
 
 def may_be_islanded(change: Floats, columns: Columns, own: Flags) -> bool:

@@ -71,6 +71,15 @@ def test_what_really_happens_is_not_tampering(kind):
     assert run(_with(fleet(), kind, 140, 40)) == []
 
 
+@pytest.mark.parametrize("hz", [0.12, 0.37, 0.82])
+def test_two_pmus_that_swing_against_each_other_have_not_slipped(hz):
+    first, second = fleet(2)
+    values, swing = second.values.copy(), np.sin(2 * np.pi * hz * second.times) * (second.times > 140)
+    values[:, 3::2] += 2 * swing[:, None]
+    values[:, 2:5:2] *= 1 + np.outer(swing, [0.002, 0.05])
+    assert run([first, replace(second, values=values)]) == []
+
+
 def test_a_pmu_that_is_islanded_is_not_accused():
     frames = list(fleet())
     values, age = frames[2].values.copy(), np.maximum(frames[2].times - 140, 0)
