@@ -50,8 +50,11 @@ def is_no_news(member: Member, known: Member, times: float) -> bool:
     new, old = member.episode, known.episode
     # PMUs see one event in different quantities, but each condition is a trouble of its own.
     cause_matters = new.condition or new.id == old.id
+    # An alert that release 0.1.0 left open goes on as a condition, which by itself is no news.
+    only_goes_on = new.id == old.id and not new.cause
     return (
-        (new.kind, new.condition) == (old.kind, old.condition)
+        new.kind == old.kind
+        and (new.condition == old.condition or only_goes_on)
         and not (cause_matters and _differ(new.cause, old.cause))
         and not _differ(new.event, old.event)
         and (math.isnan(member.tone_hz + known.tone_hz) or bool(in_tune(member.tone_hz, known.tone_hz)))

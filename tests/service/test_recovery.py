@@ -93,7 +93,9 @@ def test_crashes_at_random_points_of_staggered_checkpoints_change_no_episode(
 
 
 def test_a_restart_keeps_baselines_open_items_verdicts_and_the_budget(kafka, start):
-    whole = recording(seconds=200, trips=(150,))
+    whole = recording(seconds=200, trips=())
+    whole = replace(whole, layout=Layout(("level", "flow")), values=whole.values[:, [2, 10]])
+    whole.values[150 * 30 : 165 * 30, 0] *= 1.2
     publish(kafka, between(whole, 0, 155))
     running = start(kafka, budget=1)
     running.until(lambda: {item.priority for item in read_queue(kafka)} == {"alert", "review"})
