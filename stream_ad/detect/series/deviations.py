@@ -100,7 +100,7 @@ class Deviations(Monitor):
         joined = [channel for channel in np.flatnonzero(held).tolist() if channel not in owned]
         newest = self.open[-1] if self.open else None
         if newest is None:
-            z[np.ix_(expected, [STEP, SHIFT, LEVEL, ROUGH])] = 0
+            z[np.flatnonzero(expected)[:, None], [STEP, SHIFT, LEVEL, ROUGH]] = 0
             limit = look.limit * z_factor(look.context.settings.strictness)
             if extractor.history.newest[SCORE] >= limit and z.max() >= extractor.open_z:
                 self._begin(look, z, np.flatnonzero(z.max(axis=1) >= extractor.open_z).tolist())

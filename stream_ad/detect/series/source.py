@@ -1,6 +1,5 @@
-"""One time series on its way through the detector: intake, baseline, scores, monitors and acts."""
+"""One time series on its way through the detector: intake, baseline, monitors and acts."""
 
-import zlib
 from collections import Counter
 from dataclasses import replace as with_fields
 
@@ -8,43 +7,37 @@ import numpy as np
 from msgspec import field
 from msgspec.structs import replace
 
-from stream_ad.detect.context import Context, Output, Scored, Work
-from stream_ad.detect.cut import HISTORY, RollingCut
-from stream_ad.detect.series.candidates import SPAN, best_candidate
+from stream_ad.detect.context import Context, Output, Work
+from stream_ad.detect.cut import RollingCut
+from stream_ad.detect.series.candidates import SPAN
 from stream_ad.detect.series.intake import Intake
 from stream_ad.detect.series.monitors import Monitors
 from stream_ad.detect.series.quality import quality_episode, report_break
+from stream_ad.detect.series.scores import ScoredSeries
 from stream_ad.detect.series.silence import NOTABLE_WAIT_S, Deliveries, allowed_silence_s
 from stream_ad.detect.series.tracking import Look
 from stream_ad.detect.source import Countdown, Facts, Source
 from stream_ad.features import loop
 from stream_ad.features.extractor import Extractor
-from stream_ad.features.history import CUT, KEPT_WINDOWS, SCORE
 from stream_ad.features.kinds import FEATURE_COUNT, JOIN_Z, OTHER, STEP
 from stream_ad.features.learnt import LearntSource, learnt_extractor, learnt_values
 from stream_ad.features.ordering import Break, Run, Sequencer
 from stream_ad.features.outage import OUTAGE_S
-from stream_ad.features.summary import END, PLACE, Windows
+from stream_ad.features.summary import Windows
 from stream_ad.features.tick_means import Summariser
 from stream_ad.model.windows import SEQUENCE
 from stream_ad.packing import copied
-from stream_ad.records import Accept, Episode, Floats, Frame, Shelve, Singles
+from stream_ad.records import Accept, Episode, Floats, Frame, Shelve
 
 VALUES_A_PASS = 1 << 20  # bounds the memory that a backlog takes
-# A source's limit stays this far above this quantile of its baseline's scores. Tuned on SKAB.
-BASELINE_MARGIN, BASELINE_QUANTILE = 1.3, 0.98
 _MORE_WINDOWS = SPAN // 4  # for a baseline that holds too little, or ends within an event
 _URGENT = loop.EVENT | loop.LIMIT | loop.DEVIATION
 
 
-class SeriesSource(Source, tag="series", kw_only=True):
+class SeriesSource(ScoredSeries, tag="series", kw_only=True):
     intake: Intake
-    monitors: Monitors = field(default_factory=Monitors)
     deliveries: Deliveries = field(default_factory=Deliveries)
-    extractor: Extractor | None = None
     summariser: Summariser | None = None
-    span_alerted: bool = False
-    recalibrate: bool = False  # the model has changed
     resting: bool = False  # the monitors are shelved
     excused_s: float = 0.0  # of the present gap, which was shelved
     # Sent while silent, and to be closed when records come again.
@@ -326,22 +319,6 @@ class SeriesSource(Source, tag="series", kw_only=True):
         self.monitors.deviations.clear_from = self.extractor.window + 1
         yield from self._calibrate(vectors)
 
-    def _calibrate(self, vectors: Singles) -> Work:
-        healthy = vectors[vectors.max(axis=1) < JOIN_Z]
-        scores = yield (healthy if len(healthy) >= SEQUENCE else vectors)[-HISTORY // 2 :], False
-        self.limit = round(max(1.0, BASELINE_MARGIN * float(np.quantile(scores, BASELINE_QUANTILE))), 4)
-        self.cut = RollingCut.of(scores)
-
-    def _recalibrate(self, extractor: Extractor) -> Work:
-        """Another model scores on another scale, so the limit and the cut come from the last windows."""
-        self.recalibrate, self.typical_scores, history = False, [], extractor.history
-        kept = history.last(KEPT_WINDOWS)
-        vectors = history.vectors[kept][np.isfinite(history.meta[kept, SCORE])]
-        if len(vectors) >= SEQUENCE and self.monitors.learning:
-            yield from self._calibrate(vectors)
-        else:
-            self.cut = RollingCut.create()
-
     def _judge(self, windows: Windows, context: Context) -> Work:
         extractor = self.extractor
         assert extractor
@@ -359,40 +336,3 @@ class SeriesSource(Source, tag="series", kw_only=True):
             if taken == len(windows.times):
                 return
             windows = windows.take(slice(taken, None))
-
-    def _keep_scores(self, extractor: Extractor, scores: Floats, context: Context) -> None:
-        """Those of the newest windows."""
-        history, taken, learning = extractor.history, len(scores), self.monitors.learning
-        meta = history.meta[history.last(taken)]
-        cuts = self.cut.cuts(scores, context.settings.candidate_share, learn=learning)
-        meta[:, SCORE], meta[:, CUT] = scores, cuts
-        self.score, self.threshold = scores.item(-1), cuts.item(-1)
-        context.counts["windows"] += taken
-        context.counts["candidates"] += int(np.count_nonzero(scores > cuts))
-        since_span = self._into_span(extractor)
-        for back in reversed(range(since_span, taken, SPAN)):
-            self.span_alerted |= not learning
-            self._end_span(history.end - back, SPAN, context)
-        self.span_alerted |= not learning and since_span > 0
-        self.monitors.deviations.note_scores(scores)
-
-    def _give_scores(self, extractor: Extractor, taken: int, was_alerting: bool, context: Context) -> None:
-        columns = extractor.history.meta[extractor.history.last(taken)].T[[END, PLACE, SCORE, CUT]]
-        alert = np.full(taken, was_alerting)
-        alert[-1] = self.monitors.alerting
-        context.output.scored.append(Scored(self.name, columns[0], columns[1], columns[2], columns[3], alert))
-
-    def _into_span(self, extractor: Extractor) -> int:
-        """Each source has its own phase, or a fleet that started together would end all its spans at once."""
-        return (extractor.window + zlib.crc32(self.name.encode())) % SPAN
-
-    def _end_span(self, end: int, length: int, context: Context) -> None:
-        assert self.extractor
-        alerted, self.span_alerted = self.span_alerted, False
-        scores = self.extractor.history.meta[end - length : end, SCORE]
-        if alerted or not length or np.isnan(scores[-1]):
-            return
-        self.note_span(scores[np.isfinite(scores)])
-        span = slice(end - length, end)
-        if episode := best_candidate(self.name, self.extractor, span, self.limit, context.bundle.version):
-            context.output.episodes.append(episode)

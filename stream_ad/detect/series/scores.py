@@ -1,0 +1,81 @@
+"""What a time series does with its windows' scores: its limit, its rolling cut and its candidates."""
+
+import zlib
+
+import numpy as np
+from msgspec import field
+
+from stream_ad.detect.context import Context, Scored, Work
+from stream_ad.detect.cut import HISTORY, RollingCut
+from stream_ad.detect.series.candidates import SPAN, best_candidate
+from stream_ad.detect.series.monitors import Monitors
+from stream_ad.detect.source import Source
+from stream_ad.features.extractor import Extractor
+from stream_ad.features.history import CUT, KEPT_WINDOWS, SCORE
+from stream_ad.features.kinds import JOIN_Z
+from stream_ad.features.summary import END, PLACE
+from stream_ad.model.windows import SEQUENCE
+from stream_ad.records import Floats, Singles
+
+# A source's limit stays this far above this quantile of its baseline's scores. Tuned on SKAB.
+BASELINE_MARGIN, BASELINE_QUANTILE = 1.3, 0.98
+
+
+class ScoredSeries(Source, kw_only=True):
+    monitors: Monitors = field(default_factory=Monitors)
+    extractor: Extractor | None = None
+    span_alerted: bool = False
+    recalibrate: bool = False  # the model has changed
+
+    def _calibrate(self, vectors: Singles) -> Work:
+        healthy = vectors[vectors.max(axis=1) < JOIN_Z]
+        scores = yield (healthy if len(healthy) >= SEQUENCE else vectors)[-HISTORY // 2 :], False
+        self.limit = round(max(1.0, BASELINE_MARGIN * float(np.quantile(scores, BASELINE_QUANTILE))), 4)
+        self.cut = RollingCut.of(scores)
+
+    def _recalibrate(self, extractor: Extractor) -> Work:
+        """Another model scores on another scale, so the limit and the cut come from the last windows."""
+        self.recalibrate, self.typical_scores, history = False, [], extractor.history
+        kept = history.last(KEPT_WINDOWS)
+        vectors = history.vectors[kept][np.isfinite(history.meta[kept, SCORE])]
+        if len(vectors) >= SEQUENCE and self.monitors.learning:
+            yield from self._calibrate(vectors)
+        else:
+            self.cut = RollingCut.create()
+
+    def _keep_scores(self, extractor: Extractor, scores: Floats, context: Context) -> None:
+        """Those of the newest windows."""
+        history, taken, learning = extractor.history, len(scores), self.monitors.learning
+        meta = history.meta[history.last(taken)]
+        cuts = self.cut.cuts(scores, context.settings.candidate_share, learn=learning)
+        meta[:, SCORE], meta[:, CUT] = scores, cuts
+        self.score, self.threshold = scores.item(-1), cuts.item(-1)
+        context.counts["windows"] += taken
+        context.counts["candidates"] += int(np.count_nonzero(scores > cuts))
+        since_span = self._into_span(extractor)
+        for back in reversed(range(since_span, taken, SPAN)):
+            self.span_alerted |= not learning
+            self._end_span(history.end - back, SPAN, context)
+        self.span_alerted |= not learning and since_span > 0
+        self.monitors.deviations.note_scores(scores)
+
+    def _give_scores(self, extractor: Extractor, taken: int, was_alerting: bool, context: Context) -> None:
+        columns = extractor.history.meta[extractor.history.last(taken)].T[[END, PLACE, SCORE, CUT]]
+        alert = np.full(taken, was_alerting)
+        alert[-1] = self.monitors.alerting
+        context.output.scored.append(Scored(self.name, columns[0], columns[1], columns[2], columns[3], alert))
+
+    def _into_span(self, extractor: Extractor) -> int:
+        """Each source has its own phase, or a fleet that started together would end all its spans at once."""
+        return (extractor.window + zlib.crc32(self.name.encode())) % SPAN
+
+    def _end_span(self, end: int, length: int, context: Context) -> None:
+        assert self.extractor
+        alerted, self.span_alerted = self.span_alerted, False
+        scores = self.extractor.history.meta[end - length : end, SCORE]
+        if alerted or not length or np.isnan(scores[-1]):
+            return
+        self.note_span(scores[np.isfinite(scores)])
+        span = slice(end - length, end)
+        if episode := best_candidate(self.name, self.extractor, span, self.limit, context.bundle.version):
+            context.output.episodes.append(episode)
