@@ -123,6 +123,10 @@ class Finding(Struct, kw_only=True):
         self.size, self.peak = sizes[-1], max(self.peak, sizes[-1], key=abs)
         return True
 
+    def is_large_enough(self) -> bool:
+        """A suspect that was measured beside another may come to nothing alone."""
+        return self.manner != "offset" or bool(abs(self.size) >= LEAST_SIZES[self.measure])
+
     def has_ended(self) -> bool:
         return self.gone >= _GONE_BLOCKS
 

@@ -11,6 +11,7 @@ from stream_ad.records import Flags, Floats, Ints
 MOST_PMUS, _MOST_COLUMNS = 24, 144  # in a neighbourhood; its cost grows with the square of its columns
 # Between two PMUs of one grid. The public recordings and the test grids lie far inside these:
 _LEVEL_CORRELATION, _CHANGE_CORRELATION, _MOST_OFFSET_HZ = 0.9, 0.7, 0.003
+_CHANCE = 0.01  # that any two unrelated PMUs are linked, before the levels are looked at
 _PAIRS_A_PASS = 1 << 20
 
 
@@ -46,7 +47,9 @@ class Courses:
         hz, changes = self._hz, _changes(self._hz)
         level, offset = _correlation(hz[rows], hz)
         change = _correlation(changes[rows], changes)[0]
-        linked: Flags = (level > _LEVEL_CORRELATION) & (change > _CHANGE_CORRELATION)
+        linked: Flags = (level > _LEVEL_CORRELATION) & (
+            change > self._beyond_chance(changes, rows, _CHANGE_CORRELATION)
+        )
         linked &= np.abs(offset) < _MOST_OFFSET_HZ
         # A clock that is off by a second or more matches the other's earlier or later course better.
         for shift in (-3, 3):
@@ -55,9 +58,17 @@ class Courses:
         blind = ~(self._has_hz[rows, None] & self._has_hz)
         if blind.any():
             volts = _changes(self._volts)
-            alike = _correlation(volts[rows], volts)[0] > _LEVEL_CORRELATION
+            alike = _correlation(volts[rows], volts)[0] > self._beyond_chance(volts, rows, _LEVEL_CORRELATION)
             linked |= blind & (alike | (self._sources[rows, None] == self._sources))
         return linked
+
+    def _beyond_chance(self, changes: Floats, rows: Ints, least: float) -> Floats:
+        """Among many pairs of short courses some match by chance, so it takes more (Fisher's z)."""
+        blocks = np.isfinite(changes).sum(axis=1) / BLOCK_TICKS
+        freedom = np.maximum(np.minimum(blocks[rows, None], blocks) - 3, 0.5)
+        z = np.sqrt(2 * np.log(len(blocks) ** 2 / 2 / _CHANCE))
+        correlations: Floats = np.maximum(np.tanh(z / np.sqrt(freedom)), least)
+        return correlations
 
     def shapes(self) -> Floats:
         """(members, features) of unit length, and alike for PMUs that are electrically close."""

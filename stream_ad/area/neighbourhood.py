@@ -291,7 +291,8 @@ class Neighbourhood(Struct):
             return
         # The other may be in any neighbourhood, which is worth a search only if all else is calm here.
         if (
-            len(jumped) == 1
+            len(jumped) == 1 < len(relation.members) - 1
+            and len(self.slipping) < _SLIPPING_BLOCKS
             and Comparison(relation, moved, 0, np.isin(columns.owners, list(jumped))).is_calm()
         ):
             others = [
@@ -312,7 +313,7 @@ class Neighbourhood(Struct):
         findings = [*self.findings, *opening]
         for finding in opening:
             self.sightings.pop(finding.lead, None)
-            if finding.follow(block, context.histories, findings):
+            if finding.follow(block, context.histories, findings) and finding.is_large_enough():
                 finding.episode = report.opened(finding, block, findings, self.scoring.trace(), context)
                 context.episodes.append(finding.episode)
                 self.findings.append(finding)

@@ -4,7 +4,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from stream_ad.area.changes import ANGLE, CURRENT_ANGLE, FREQUENCY, VOLTAGE, Columns, change_between, changes
+from stream_ad.area.changes import (
+    ANGLE,
+    CURRENT,
+    CURRENT_ANGLE,
+    FREQUENCY,
+    VOLTAGE,
+    Columns,
+    change_between,
+    changes,
+)
 from stream_ad.area.history import Histories, Member, gather
 from stream_ad.features.tick_means import BLOCK_TICKS
 from stream_ad.records import Flags, Floats, Singles
@@ -80,13 +89,17 @@ def swapped_with(
     member: Member, others: Iterable[Member], before: int, after: int, histories: Histories
 ) -> Member | None:
     """The PMU that now has this one's earlier values, while this one has its."""
-    kinds = [column.measure for column in member.columns]
+    kinds, own = [column.measure for column in member.columns], Columns.of([member]).measures
+    measures, sized = np.tile(own, 2), np.flatnonzero((own == VOLTAGE) | (own == CURRENT))
+    earlier = gather(histories, [member], before, before + 1)[-1, sized]
     for other in others:
         if other.pmu == member.pmu or [column.measure for column in other.columns] != kinds:
             continue
+        taken_over = gather(histories, [other], after, after + 1)[-1, sized]
+        if (np.abs(taken_over - earlier) > _JUMP * _AMBIENT[own[sized]] * earlier).any():
+            continue
         pair = [member, other]
         old, new = gather(histories, pair, before, before + 1), gather(histories, pair, after, after + 1)
-        measures = Columns.of(pair).measures
         crossed = change_between(old, np.roll(new, len(kinds), axis=1), measures)
         known = np.isfinite(old + np.roll(new, len(kinds), axis=1)).all(axis=0)
         straight = np.abs(change_between(old, new, measures)) / _AMBIENT[measures]
