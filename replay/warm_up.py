@@ -1,9 +1,12 @@
-"""Compiles and caches the detector's loops, so that the first real command does not wait for that."""
+"""Compiles and caches the kernels, so that the first real command does not wait for that."""
 
+from replay.simulator.faults import Fault, Injector
 from replay.simulator.grid import recording
-from stream_ad.detect.detector import Detector
 from stream_ad.detect.settings import DetectorSettings
+from stream_ad.offline.scan import scan_frames
 from stream_ad.settings import Span
+from stream_ad.triage.settings import DeskSettings
 
 if __name__ == "__main__":
-    Detector(DetectorSettings(baseline=Span(seconds=20))).step([recording("grid", 120, seed=0)], 0.0)
+    frame = Injector([Fault("trip", "pmu1", 90)])(recording("grid", 120, seed=0, pmus=4))
+    scan_frames([frame], DetectorSettings(baseline=Span(seconds=30)), DeskSettings())
