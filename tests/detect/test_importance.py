@@ -141,6 +141,13 @@ def test_a_dismissal_hides_no_larger_trip_and_no_recovery_alerts():
     ]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_trip_that_is_answered_while_it_rings_stays_one_item(seed):
+    live = Live(tripped(healthy(200, seed=seed), 100))
+    live.dismiss(*live.until(105))
+    assert [item.verdict for item in live.until(200)] == ["normal"]
+
+
 def test_a_further_fall_alerts_at_once_after_a_step_was_accepted_and_dismissed():
     live = Live(changed(changed(healthy(300), "v_mag", 100, factor=0.963), "v_mag", 200, factor=0.958))
     [step] = live.until(102)

@@ -157,11 +157,10 @@ class Events(Monitor):
             alert.read_at = sorted({alert.onset + math.ceil(it / window_s) for it in READ_AFTER_S})
             self._read_closed(look, pmu, episode.start)
             self.open.append(alert)
+            alert.revise(cause=told.cause)  # it stays, or the desk would take a revision for another trouble
         alert.channels = told.channels
         alert.trace(look, told.channels)
-        alert.revise(
-            channels=look.names(told.channels), measured=told.measured, cause=told.cause, summary=told.summary
-        )
+        alert.revise(channels=look.names(told.channels), measured=told.measured, summary=told.summary)
         alert.revise(end=float(event["end"]), severity=float(event["severity"]))
         if row == FINISHED:
             self.close(alert, look)
