@@ -7,7 +7,7 @@ groups:
         for: 1m
         labels: {severity: page}
         annotations:
-          summary: An ongoing {{ $labels.kind }} alert has not been acknowledged.
+          summary: A {{ $labels.kind }} alert has not been acknowledged.
           runbook: docs/runbook.md#gridalertunattended
 
       - alert: GridAlertRaised

@@ -37,6 +37,9 @@ log = logging.getLogger(__name__)
 
 CANDIDATE_WAIT_S = 5.0  # an alert for the same moment may still be on its way from another partition
 STALE_S = 86_400.0  # after a day, nobody remembers what was switched
+# A trip settles and closes in seconds, but must still page. A grid has this long to recover from one
+# (NERC BAL-002).
+UNATTENDED_S = 900.0
 SECOND_CHANCES = (8, 64, 512)  # repeats at which a dismissal, which may be wrong, is offered for review
 SELDOM_HARMLESS = ("oscillation", "tampering")
 MOST_SHELVES = 1_000  # they go out with every status, which must fit a Kafka message
@@ -106,11 +109,18 @@ class Desk:
             shelves=[shelve for shelve in self._state.shelves if _may_hold(shelve, now)],
         )
 
-    def unattended(self) -> Counter[Kind]:
-        """The open alerts that nobody has acknowledged, judged or accepted."""
-        groups = (self._ledger.groups[serial] for serial in self._ledger.open_groups())
+    def unattended(self, now: float) -> Counter[Kind]:
+        """The alerts that nobody has acknowledged, judged or accepted: open ones, and recent disturbances."""
+        still_open = self._ledger.open_groups()
         return Counter(
-            group.sent.kind for group in groups if group.priority == "alert" and not group.answered
+            group.sent.kind
+            for group in self._ledger.groups.values()
+            if group.priority == "alert"
+            and not (group.answered or group.merged_into)
+            and (
+                group.serial in still_open
+                or (group.sent.kind == "disturbance" and group.sent.end > now - UNATTENDED_S)
+            )
         )
 
     def snapshot(self) -> dict[str, bytes]:

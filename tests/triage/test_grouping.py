@@ -213,3 +213,14 @@ def test_evidence_is_bounded(monkeypatch):
     queue = Queue()
     queue.each(alert("a", 1000 * n, evidence=[trace]) for n in range(50))
     assert sum(map(len, queue.desk.snapshot().values())) < 200_000
+
+
+def test_a_trip_that_has_closed_is_unattended_until_it_is_answered_or_old():
+    queue = Queue()
+    [item] = queue.send(alert("a", 100))
+    queue.send(loss("b", 100))
+    assert item.state == "closed"
+    assert queue.desk.unattended(200) == {"disturbance": 1}
+    assert not queue.desk.unattended(2000)
+    queue.send(Acknowledge(id=item.id))
+    assert not queue.desk.unattended(200)

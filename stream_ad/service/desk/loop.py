@@ -103,7 +103,7 @@ class DeskStage:
             status = active.desk.status(time.time())
             lag = sum(max(0, it.end - consumer.position(key)) for key, it in dict(consumer.answers).items())
             lags_s[0] = max(0.0, time.time() - active.sent_at) if lag else 0.0
-            gauges.show_desk(status, active.desk.unattended(), lag)
+            gauges.show_desk(status, active.desk.unattended(time.time()), lag)
             send_reports(reporter, Report(desk=status))
         send_reports(
             reporter, Heartbeat(stage="desk", worker=self._worker, settings=self._digests, lags_s=lags_s)
