@@ -93,5 +93,5 @@ def test_a_group_is_joined_on_a_named_interface_beside_another_listener(kafka):
 def test_options_that_do_not_go_together():
     with pytest.raises(UserError, match="for multicast"):
         Bridge(Endpoint("tcp", "127.0.0.1", 1), BridgeSettings(interface="lo"), threading.Event())
-    with pytest.raises(UserError, match="--data takes udp"):
+    with pytest.raises(UserError, match="--data-address takes udp"):
         BridgeSettings(data=Endpoint("tcp", "127.0.0.1", 1))

@@ -55,6 +55,7 @@ class BridgeSettings:
     data: Endpoint | None = setting(
         None,
         "Where the PMU sends its data, if not on the connection: an address of this machine, or a group.",
+        flag="data-address",
         metavar="udp://HOST:PORT",
     )
     interface: str | None = setting(
@@ -63,7 +64,7 @@ class BridgeSettings:
 
     def __post_init__(self) -> None:
         if self.data and (self.data.scheme != "udp" or self.listen):
-            raise UserError("--data takes udp://HOST:PORT, and does not go with --listen")
+            raise UserError("--data-address takes udp://HOST:PORT, and does not go with --listen")
         if not 0 <= (self.idcode or 0) <= 0xFFFF:
             raise UserError(f"--idcode {self.idcode}: an ID code lies between 0 and 65535")
         if not (0 < self.buffer_mib < 1e6 and 0 < self.silence_s < 1e6):
