@@ -1,6 +1,7 @@
 """The soak trial: a small fleet whose troubles never end, as fast as a worker takes it."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -22,6 +23,7 @@ _STEP_S = 300
 _ONSET_S = 900  # of the lasting conditions: well after the default baseline
 _TRIP_EVERY_S = 3600
 _MOST_LAG_RECORDS = 300_000
+_GAUGE_AGE_S = 2.5  # the desk sets its gauges once a second
 _FREQUENCY, _VOLTAGE = 0, 2
 
 
@@ -97,6 +99,8 @@ def run_soak(days: int, records: int | None) -> Iterator[Row]:
                     if step % (_MOST_LAG_RECORDS // records_a_step) == 0:
                         catch_up(sent - _MOST_LAG_RECORDS)
                 catch_up(sent)
+                time.sleep(_GAUGE_AGE_S)
+                wait_for(lambda: not worker.metrics().total("stream_ad_desk_lag_records"))
                 scrape = worker.metrics()
                 row = {
                     "day": day,
