@@ -7,7 +7,7 @@ demo: .venv/.demo
 	$(BIN)/stream-ad demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 install: .venv/.all
 
