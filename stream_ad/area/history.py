@@ -60,6 +60,12 @@ class History(Struct):
             own = self.means[(start - self.first) * BLOCK_TICKS : (end - self.first) * BLOCK_TICKS]
             target[(start - first) * BLOCK_TICKS : (end - first) * BLOCK_TICKS] = own[:, places]
 
+    def last_tick(self, block: int) -> Singles:
+        if self.first <= block < self.end:
+            row: Singles = self.means[(block + 1 - self.first) * BLOCK_TICKS - 1]
+            return row
+        return np.full(len(self.columns), np.nan, np.float32)
+
     def pmus(self) -> list[str]:
         return list(dict.fromkeys(column.pmu for column in self.columns))
 

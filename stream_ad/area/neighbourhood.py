@@ -295,11 +295,7 @@ class Neighbourhood(Struct):
             and len(self.slipping) < _SLIPPING_BLOCKS
             and Comparison(relation, moved, 0, np.isin(columns.owners, list(jumped))).is_calm()
         ):
-            others = [
-                Member.of(Pmu(source, name), history)
-                for source, history in sorted(context.histories.items())
-                for name in history.pmus()
-            ]
+            others = whole.may_have_swapped(others[0], first, block, context.histories)
         opening = [
             Finding.open(relation, column, "swap", other.pmu, first, context.histories)
             for owner, column in jumped.items()

@@ -14,7 +14,7 @@ from stream_ad.area.changes import (
     change_between,
     changes,
 )
-from stream_ad.area.history import Histories, Member, gather
+from stream_ad.area.history import Histories, Member, Pmu, gather
 from stream_ad.features.tick_means import BLOCK_TICKS
 from stream_ad.records import Flags, Floats, Singles
 
@@ -83,6 +83,28 @@ def jumps(change: Floats, columns: Columns) -> dict[int, int]:
     sizes[columns.measures == FREQUENCY] = 0
     far = np.flatnonzero(sizes > _JUMP)
     return {int(columns.owners[column]): int(column) for column in far[np.argsort(sizes[far], kind="stable")]}
+
+
+def may_have_swapped(member: Member, before: int, after: int, histories: Histories) -> list[Member]:
+    """The PMUs of each source that went from this one's new magnitudes to its old ones, for all it shows.
+
+    Every lone trip asks this of the whole fleet, so all sources are compared at once.
+    """
+    sources = sorted(histories)
+    old, new = (np.concatenate([histories[it].last_tick(at) for it in sources]) for at in (before, after))
+    starts = np.cumsum([0, *(len(histories[it].columns) for it in sources[:-1])])
+    own, possible = histories[member.pmu.source], np.ones(len(sources), bool)
+    for place, measure in zip(member.places, Columns.of([member]).measures, strict=True):
+        if measure in (VOLTAGE, CURRENT):
+            was, now, share = own.last_tick(before)[place], own.last_tick(after)[place], _AMBIENT[measure]
+            differs = np.abs(new - was) > _JUMP * share * np.abs(was)
+            differs |= np.abs(old - now) > _JUMP * share * np.abs(now)
+            possible &= np.logical_or.reduceat(~differs, starts)
+    return [
+        Member.of(Pmu(sources[it], name), histories[sources[it]])
+        for it in np.flatnonzero(possible)
+        for name in histories[sources[it]].pmus()
+    ]
 
 
 def swapped_with(

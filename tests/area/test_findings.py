@@ -131,3 +131,9 @@ def test_a_pmu_that_drops_out_and_comes_back_biased_is_found():
     frames = struck("bias", 0.005, start=143)
     frames[2] = frames[2].take((frames[2].times < 141) | (frames[2].times > 146))
     assert [it.location for it in last(run(between(frames, 0, 190)))] == [["p2"]]
+
+
+@pytest.mark.parametrize("other", ["p17", "p38"])
+def test_a_swap_is_found_in_a_fleet_of_several_neighbourhoods(other):
+    episodes = last(run(struck("swap", 1, ("p1", other), frames=fleet(40))))
+    assert sorted(it.location for it in episodes) == [["p1", other], [other, "p1"]]
