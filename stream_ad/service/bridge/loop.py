@@ -61,7 +61,7 @@ class Bridge:
             )
         if endpoint.is_multicast and (endpoint.scheme != "udp" or settings.data):
             raise UserError(
-                "a multicast group takes no commands: give the PMU's address, and the group with --data-address"
+                "a multicast group takes no commands: give the PMU's address, and this as --data-address"
             )
         self._endpoint, self._settings, self._stop = endpoint, settings, stop
         self._idcode = 1 if settings.idcode is None else settings.idcode

@@ -84,7 +84,7 @@ BUDGET_LEFT = Gauge("stream_ad_budget_left", "Reviews left in the last hour's bu
 POOL = Gauge("stream_ad_pool_episodes", "Candidates that wait for a review.", ["desk"])
 OPEN_ITEMS = Gauge("stream_ad_open_items", "Items that are open.", ["desk"])
 UNATTENDED_ALERTS = Gauge(
-    "stream_ad_unattended_alerts", "Open alerts and recent disturbances that nobody has answered.", ["desk", "kind"]
+    "stream_ad_unattended_alerts", "Open alerts and recent disturbances with no answer.", ["desk", "kind"]
 )
 DESK_LAG = Gauge("stream_ad_desk_lag_records", "Episodes, verdicts and acts not yet read.", ["desk"])
 
