@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,7 +12,16 @@ from replay.bench.output import Row, print_rows
 from replay.simulator.andes.case import FILES
 from stream_ad.cli.options import json_option
 
+if TYPE_CHECKING:
+    from replay.bench.diagnosis.grids import Grid
+
 _recordings = click.argument("recordings", nargs=-1, type=click.Path(path_type=Path))
+
+
+def _loaded(names: Sequence[str], cache: Path | None, trials: int) -> list["Grid"]:
+    from replay.bench.diagnosis.grids import Grid
+
+    return [Grid(name, cache) for name in dict.fromkeys(names or FILES) if trials]
 
 
 def _by_grid(trials: Sequence[Any], summary: Callable[[Sequence[Any]], Row]) -> list[Row]:
@@ -45,13 +54,9 @@ def events(
 ) -> None:
     """The type, place and damping of events, on grids that ANDES simulates and in known RECORDINGS."""
     from replay.bench.diagnosis import event_trials as judge
-    from replay.bench.diagnosis.grids import Grid
     from replay.bench.diagnosis.recordings import recording_rows
 
-    files, loaded = (
-        files_in(recordings),
-        [Grid(name, cache) for name in dict.fromkeys(grids or FILES) if count],
-    )
+    files, loaded = files_in(recordings), _loaded(grids, cache, count)
     trials = list(judge.event_trials(loaded, count, seed))
     linear = list(judge.linear_trials(loaded, count // 4, seed))
     wrong = [
@@ -85,13 +90,9 @@ def sources(
 ) -> None:
     """Oscillations' sources, on grids that ANDES simulates, in contest cases and in known RECORDINGS."""
     from replay.bench.diagnosis import source_trials as judge
-    from replay.bench.diagnosis.grids import Grid
     from replay.bench.diagnosis.recordings import contest_rows, recording_rows
 
-    files, loaded = (
-        files_in(recordings),
-        [Grid(name, cache) for name in dict.fromkeys(grids or FILES) if count],
-    )
+    files, loaded = files_in(recordings), _loaded(grids, cache, count)
     trials = list(judge.forced_trials(loaded, count, seed))
     tables = {
         f"Forced oscillations, PMUs {placing}": _by_grid(
